@@ -1,0 +1,20 @@
+"""Dependable reasoning and tool calling for open-weight models. Only the names listed here are public."""
+
+from toolspeak.errors import RequestError, SetupError, ToolspeakError
+from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Event, Message, ReasoningDelta, ToolCall
+from toolspeak.library import Parser, parse
+
+__all__ = [
+    "CallEvent",
+    "ContentDelta",
+    "Diagnostic",
+    "Event",
+    "Message",
+    "Parser",
+    "ReasoningDelta",
+    "RequestError",
+    "SetupError",
+    "ToolCall",
+    "ToolspeakError",
+    "parse",
+]

@@ -1,0 +1,134 @@
+"""A request and its reply, in terms that belong to no API, model or engine."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from toolspeak.errors import RequestError
+from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Message, ReasoningDelta, ToolCall
+
+Role = Literal["system", "user", "assistant", "tool"]
+Effort = Literal["low", "medium", "high", "max"]
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    parameters: dict[str, Any]
+    function: dict[str, Any]
+    """The OpenAI function object that templates print, with the client's own keys and order."""
+    strict: bool = False
+
+
+def read_tools(tools: Iterable[Mapping[str, Any]] | None) -> tuple[Tool, ...]:
+    """Read OpenAI tool objects."""
+    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable | None):
+        raise RequestError("tools must be a list of tool objects")
+    by_name: dict[str, Tool] = {}
+    for index, tool in enumerate(tools or ()):
+        function = tool.get("function", tool) if isinstance(tool, Mapping) else None
+        name = function.get("name") if isinstance(function, Mapping) else None
+        if not isinstance(function, Mapping) or not isinstance(name, str) or not name:
+            raise RequestError(f"tools[{index}] has no function name")
+        if name in by_name:
+            raise RequestError(f"duplicate tool name {name!r}: each tool needs its own")
+        parameters = function.get("parameters")
+        by_name[name] = Tool(
+            name=name,
+            parameters=parameters if isinstance(parameters, dict) else {},
+            function={key: value for key, value in function.items() if value is not None and key != "type"},
+            strict=function.get("strict") is True,
+        )
+    return tuple(by_name.values())
+
+
+class Entry(Struct, frozen=True):
+    """One message of the history."""
+
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    """For a tool result: the call that it answers."""
+
+
+class ToolChoice(Struct, frozen=True):
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] = ()
+    """The only tools that may be called; empty means all of them."""
+    parallel: bool = True
+
+
+class Thinking(Struct, frozen=True):
+    """Hints: each maps to the nearest thing that the model has."""
+
+    enabled: bool | None = None
+    effort: Effort | None = None
+
+
+class Sampling(Struct, frozen=True, omit_defaults=True):
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+    logit_bias: dict[int, float] | None = None
+
+    def over(self, defaults: "Sampling") -> "Sampling":
+        chosen = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        return structs.replace(defaults, **chosen)
+
+
+class Request(Struct, frozen=True):
+    history: tuple[Entry, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    thinking: Thinking = Thinking()
+    sampling: Sampling = Sampling()
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    template_variables: dict[str, Any] = {}
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """What was left out while the request was read."""
+
+    def __post_init__(self) -> None:
+        declared = [tool.name for tool in self.tools]
+        for name in self.tool_choice.names:
+            if name not in declared:
+                raise RequestError(f"tool_choice names {name!r}, which is not among the tools: {declared}")
+        if self.tool_choice.mode == "required" and not declared:
+            raise RequestError("tool_choice is 'required', but the request has no tools")
+
+    @property
+    def callable_tools(self) -> tuple[Tool, ...]:
+        choice = self.tool_choice
+        if choice.mode == "none":
+            return ()
+        return tuple(tool for tool in self.tools if not choice.names or tool.name in choice.names)
+
+
+class Usage(Struct):
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Started(Struct, frozen=True):
+    """The engine has accepted the prompt."""
+
+    usage: Usage
+
+
+class Finished(Struct, frozen=True):
+    message: Message
+    """Exactly what the events before this one delivered."""
+    usage: Usage
+    stop_string: str | None = None
+
+
+ReplyEvent = Started | ReasoningDelta | ContentDelta | CallEvent | Finished

@@ -1,0 +1,52 @@
+"""Errors, each of which says whose fault it is so that every API can choose its own status and body."""
+
+from typing import ClassVar, Literal
+
+Fault = Literal["client", "engine", "model", "setup"]
+
+
+class ToolspeakError(Exception):
+    fault: ClassVar[Fault]
+    code: ClassVar[str]
+
+
+class RequestError(ToolspeakError, ValueError):
+    """The caller asked for something malformed, contradictory or past a limit."""
+
+    fault = "client"
+    code = "invalid_request"
+
+
+class ContextOverflowError(RequestError):
+    code = "context_length_exceeded"
+
+    def __init__(self, tokens: int, limit: int) -> None:
+        # Agents match on this wording to decide that they should compact their history.
+        super().__init__(f"prompt is too long: {tokens} tokens > {limit} maximum (context length exceeded)")
+
+
+class EngineError(ToolspeakError):
+    """The engine failed, or answered with something that is not its protocol."""
+
+    fault = "engine"
+    code = "engine_error"
+
+
+class EngineUnavailableError(EngineError):
+    """The engine is down or still loading; the same request may succeed later."""
+
+    code = "engine_unavailable"
+
+
+class ModelError(ToolspeakError):
+    """The model did not write a turn that can be delivered."""
+
+    fault = "model"
+    code = "invalid_model_output"
+
+
+class SetupError(ToolspeakError):
+    """The model, template or engine that the operator chose cannot be used."""
+
+    fault = "setup"
+    code = "setup_error"

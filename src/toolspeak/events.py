@@ -1,0 +1,78 @@
+"""What a model's output is parsed into."""
+
+import secrets
+from typing import Literal
+
+from msgspec import Struct
+
+Channel = Literal["reasoning", "content"]
+Stop = Literal["eos", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+def new_id(prefix: str) -> str:
+    """An unguessable id, made only of characters that no client rewrites."""
+    return prefix + secrets.token_hex(12)
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """One JSON object, as text."""
+
+
+class Diagnostic(Struct, frozen=True, omit_defaults=True):
+    """A repair, an omission or a fault."""
+
+    kind: str
+    message: str
+    text: str = ""
+    """The text concerned, so that nothing the model wrote is lost."""
+    offset: int | None = None
+    """Where that text starts in the output."""
+
+
+class ReasoningDelta(Struct, frozen=True):
+    text: str
+    broken: bool = False
+    """The text belongs to a call that could not be read."""
+
+
+class ContentDelta(Struct, frozen=True):
+    text: str
+    broken: bool = False
+    """The text belongs to a call that could not be read."""
+
+
+class CallEvent(Struct, frozen=True):
+    """A whole call. Calls are never reported in pieces."""
+
+    call: ToolCall
+    offset: int
+    """Where the call starts in the output."""
+    channel: Channel = "content"
+
+
+Event = ReasoningDelta | ContentDelta | CallEvent | Diagnostic
+
+
+class Message(Struct, frozen=True):
+    """One turn of the model: its events, folded."""
+
+    reasoning: str
+    content: str
+    tool_calls: list[ToolCall]
+    finish_reason: FinishReason
+    diagnostics: list[Diagnostic]
+
+
+def fold(events: list[Event], stop: Stop) -> Message:
+    calls = [event.call for event in events if isinstance(event, CallEvent)]
+    return Message(
+        reasoning="".join([event.text for event in events if isinstance(event, ReasoningDelta)]),
+        content="".join([event.text for event in events if isinstance(event, ContentDelta)]),
+        tool_calls=calls,
+        finish_reason="length" if stop == "length" else "tool_calls" if calls else "stop",
+        diagnostics=[event for event in events if isinstance(event, Diagnostic)],
+    )

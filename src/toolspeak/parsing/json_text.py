@@ -1,0 +1,184 @@
+"""Reads JSON as it arrives, finds the exact place of a fault, and makes only repairs that cannot change a value."""
+
+import json
+import re
+from typing import Any
+
+from toolspeak.parsing.calls import BrokenCallError, CallContext, UnfinishedCallError
+from toolspeak.parsing.scanner import Step, markers, read_whole
+
+MAX_DEPTH = 200
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_SURPLUS = re.compile(r"[\s}]*")
+_WORD = re.compile(r"[-+.\w]*")
+_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_SCALAR_BEGINNING = re.compile(
+    r"t(?:ru?)?|f(?:a(?:ls?)?)?|n(?:ul?)?|-|-?(?:0|[1-9][0-9]*)(?:\.|(?:\.[0-9]+)?[eE][-+]?)"
+)
+_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
+_STRING_BODY = re.compile(rf'(?:[^"\\]++|{_ESCAPE})*+')
+_STRING_BODY_TO_TAG = re.compile(rf'(?:[^"\\<]++|{_ESCAPE})*+')
+_ESCAPE_BEGINNING = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_BETWEEN_TOKENS = re.compile(r"[\s{:,]*")
+
+
+def read_object(context: CallContext, opened: bool = False) -> Step[str]:
+    """Read one object and return it as valid JSON text. `opened` says that its first brace has been read."""
+    scanner = context.scanner
+    if not opened and not (yield from scanner.take(markers("{"))):
+        raise context.fault("the arguments are not a JSON object")
+    start = scanner.offset
+    closers = ["}"]
+    expecting = "first"
+    comma, trailing_commas = 0, []
+    while closers:
+        yield from scanner.run(_SPACE)
+        character = scanner.text[scanner.position : scanner.position + 1]
+        if character == closers[-1] and expecting in ("first", "next", "comma"):
+            if expecting == "next":
+                trailing_commas.append(comma)
+            closers.pop()
+            scanner.position += 1
+            expecting = "comma"
+        elif expecting in ("comma", "colon"):
+            if character != ("," if expecting == "comma" else ":"):
+                raise context.fault(f"a {expecting} or bracket is missing before {character!r}")
+            comma = scanner.offset
+            scanner.position += 1
+            expecting = "next" if expecting == "comma" else "value"
+        elif expecting != "value" and closers[-1] == "}":
+            if character != '"':
+                raise context.fault(f"a key must start with a double quote, not {character!r}")
+            yield from _skip_string(context)
+            expecting = "colon"
+        elif character in ("{", "["):
+            if len(closers) == MAX_DEPTH:
+                raise BrokenCallError(f"the arguments nest deeper than {MAX_DEPTH} levels")
+            closers.append("}" if character == "{" else "]")
+            scanner.position += 1
+            expecting = "first"
+        else:
+            yield from _skip_string(context) if character == '"' else _skip_scalar(context)
+            expecting = "comma"
+
+    if trailing_commas:
+        context.repairs.append("removed a trailing comma")
+    starts, ends = [start, *(comma + 1 for comma in trailing_commas)], [*trailing_commas, scanner.offset]
+    text = _escape_controls("{" + "".join(map(scanner.between, starts, ends)), context)
+    _DECODER.decode(text)
+    return text
+
+
+def read_arguments(context: CallContext) -> Step[str]:
+    """Read an object, or a string that holds one."""
+    scanner = context.scanner
+    if (yield from scanner.next_character()) != '"':
+        return (yield from read_object(context))
+    start = scanner.offset
+    yield from _skip_string(context)
+    return decode_once(scanner.since(start), context)
+
+
+def decode_once(string: str, context: CallContext) -> str:
+    """The object inside a JSON string."""
+    context.repairs.append("decoded arguments that were written as a string")
+    return whole_object(json.loads(string, strict=False), context.repairs)
+
+
+def whole_object(text: str, repairs: list[str]) -> str:
+    """Read `text` as exactly one object."""
+
+    def read(context: CallContext) -> Step[str]:
+        arguments = yield from read_object(context)
+        yield from skip_surplus_braces(context)
+        if (yield from context.scanner.next_character()):
+            raise BrokenCallError("text follows the arguments")
+        return arguments
+
+    try:
+        return read_whole(text.strip(), lambda scanner: read(CallContext(scanner, {}, (), (), repairs=repairs)))
+    except UnfinishedCallError:
+        raise BrokenCallError("the arguments are not a whole JSON object") from None
+
+
+def skip_surplus_braces(context: CallContext) -> Step[None]:
+    if "}" in (yield from context.scanner.run(_SURPLUS)):
+        context.repairs.append("removed a surplus closing brace")
+
+
+def members(valid_object: str) -> dict[str, str]:
+    """Each key of an object, with its value as it was written."""
+    found: dict[str, str] = {}
+    position = _skip(valid_object, 0)
+    while valid_object[position] != "}":
+        key, position = _DECODER.raw_decode(valid_object, position)
+        start = valid_object.index(":", position) + 1
+        start = _SPACE.match(valid_object, start).end()  # type: ignore[union-attr]
+        position = _DECODER.raw_decode(valid_object, start)[1]
+        found[key] = valid_object[start:position]
+        position = _skip(valid_object, position)
+    return found
+
+
+def _skip(text: str, position: int) -> int:
+    match = _BETWEEN_TOKENS.match(text, position)
+    return match.end() if match else position
+
+
+def _skip_string(context: CallContext) -> Step[None]:
+    scanner = context.scanner
+    body = (_STRING_BODY_TO_TAG if context.interrupts else _STRING_BODY).match
+    scanner.position += 1
+    context.in_string = True
+    while True:
+        text = scanner.text
+        position = scanner.position = body(text, scanner.position).end()  # type: ignore[union-attr]
+        if position == len(text) or _ESCAPE_BEGINNING.match(text, position):
+            if scanner.stop:
+                raise UnfinishedCallError
+            yield
+        elif text[position] == '"':
+            scanner.position += 1
+            context.in_string = False
+            return
+        elif text[position] == "\\":
+            raise BrokenCallError("a string has an unknown escape")
+        elif (yield from scanner.peek(markers(*context.interrupts))):
+            raise BrokenCallError("the reasoning ended inside a string")
+        else:
+            scanner.position += 1
+
+
+def _skip_scalar(context: CallContext) -> Step[None]:
+    word = yield from context.scanner.run(_WORD)
+    if not _SCALAR.fullmatch(word):
+        reason = f"{word[:40]!r} is not a JSON value" if word else "a value is missing or is not JSON"
+        raise context.fault(reason) if not word or _SCALAR_BEGINNING.fullmatch(word) else BrokenCallError(reason)
+
+
+def _escape_controls(text: str, context: CallContext) -> str:
+    if not _CONTROL.search(text):
+        return text
+    escaped = _STRING.sub(lambda string: _CONTROL.sub(lambda raw: json.dumps(raw[0])[1:-1], string[0]), text)
+    if escaped != text:
+        context.repairs.append("escaped raw control characters in a string")
+    return escaped
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise BrokenCallError(f"the key {key!r} has two different values")
+    return found
+
+
+def _as_written(number: str) -> tuple[str]:
+    # Left unconverted: a number of any length is valid JSON, and 1 must not equal true.
+    return (number,)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts, parse_int=_as_written, parse_float=_as_written)

@@ -1,0 +1,155 @@
+"""Finds markers in text that arrives in pieces."""
+
+import re
+from collections.abc import Callable, Generator, Iterable
+from functools import lru_cache
+from io import StringIO
+from typing import TypeVar
+
+from toolspeak.events import Stop
+
+T = TypeVar("T")
+Step = Generator[None, None, T]
+"""A reader: it yields to wait for more text, and returns what it read."""
+
+_SPACE = re.compile(r"\s*")
+
+
+class Markers:
+    """Literal strings, with one pattern that matches any of them or a beginning of one at the end of the text."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.whole = frozenset(texts)
+        self.beginnings = frozenset(text[:length] for text in self.whole for length in range(1, len(text)))
+        self.pattern = re.compile("|".join(_branches(self.whole)) or "(?!)")
+
+
+@lru_cache(maxsize=512)
+def markers(*texts: str) -> Markers:
+    return Markers(text for text in texts if text)
+
+
+def _branches(texts: frozenset[str]) -> list[str]:
+    branches = []
+    for first in sorted({text[0] for text in texts if text}):
+        rests = frozenset(text[1:] for text in texts if text.startswith(first))
+        endings = [*_branches(rests), "" if "" in rests else r"\Z"]
+        branches.append(f"{re.escape(first)}(?:{'|'.join(endings)})")
+    return branches
+
+
+class Scanner:
+    """A cursor over the output. Only the unread part is kept in `text`, so a piece costs the same at any length."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self.position = 0
+        self.stop: Stop | None = None
+        """Why the output ended, once it has."""
+        self._base = 0
+        self._output = StringIO(newline="")
+
+    def add(self, piece: str) -> None:
+        self._output.write(piece)
+        self._base += self.position
+        self.text = self.text[self.position :] + piece
+        self.position = 0
+
+    @property
+    def offset(self) -> int:
+        return self._base + self.position
+
+    def between(self, start: int, end: int) -> str:
+        if start >= self._base:
+            return self.text[start - self._base : end - self._base]
+        self._output.seek(start)
+        text = self._output.read(end - start)
+        self._output.seek(0, 2)
+        return text
+
+    def since(self, start: int) -> str:
+        return self.between(start, self.offset)
+
+    def rewind(self, offset: int) -> None:
+        if offset < self._base:
+            self.text = self.between(offset, self._base) + self.text
+            self._base = offset
+        self.position = offset - self._base
+
+    def next_character(self) -> Step[str]:
+        """The character at the cursor, or nothing at the end of the output."""
+        while self.position == len(self.text) and not self.stop:
+            yield
+        return self.text[self.position : self.position + 1]
+
+    def peek(self, wanted: Markers) -> Step[str]:
+        """The marker at the cursor, if there is one."""
+        while True:
+            match = wanted.pattern.match(self.text, self.position)
+            found = match[0] if match else ""
+            may_grow = self.position + len(found) == len(self.text) and (not found or found in wanted.beginnings)
+            if self.stop or not may_grow:
+                return found if found in wanted.whole else ""
+            yield
+
+    def take(self, wanted: Markers) -> Step[str]:
+        found = yield from self.peek(wanted)
+        self.position += len(found)
+        return found
+
+    def ends_before(self, wanted: Markers) -> bool:
+        """Whether the output ends here, or in the middle of one of these markers."""
+        if not self.stop:
+            return False
+        match = wanted.pattern.match(self.text, self.position)
+        half_written = match is not None and match[0] not in wanted.whole
+        return half_written or self.position == len(self.text)
+
+    def skip_to_end(self) -> None:
+        self.position = len(self.text)
+
+    def run(self, characters: re.Pattern[str], limit: int | None = None) -> Step[str]:
+        """Read what `characters`, a starred class, matches; give up once that is longer than `limit`."""
+        start = self.offset
+        while True:
+            end = len(self.text) if limit is None else start - self._base + limit + 1
+            match = characters.match(self.text, self.position, end)
+            self.position = match.end() if match else self.position
+            if self.stop or self.position < len(self.text) or (limit is not None and self.offset - start > limit):
+                return self.since(start)
+            yield
+
+    def space(self) -> Step[str]:
+        return self.run(_SPACE)
+
+    def until(self, wanted: Markers, emit: Callable[[str], object] | None = None) -> Step[str]:
+        """Advance to the next marker and return it unread, or to the end of the output and return nothing."""
+        search = wanted.pattern.search
+        while True:
+            text, start = self.text, self.position
+            end, found = len(text), ""
+            if match := search(text, start):
+                found = match[0]
+                if found in wanted.whole and (self.stop or match.end() < end or found not in wanted.beginnings):
+                    end = match.start()
+                else:
+                    end, found = end if self.stop else match.start(), ""
+            self.position = end
+            if emit and end > start:
+                emit(text[start:end])
+            if found or self.stop:
+                return found
+            yield
+
+
+def read_whole(text: str, reader: Callable[[Scanner], Step[T]]) -> T:
+    """Run a reader over text that is already complete."""
+    scanner = Scanner()
+    scanner.add(text)
+    scanner.stop = "eos"
+    try:
+        next(reader(scanner))
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("a reader waited for text after the end of the output")

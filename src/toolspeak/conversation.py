@@ -1,5 +1,6 @@
 """A request and its reply, in terms that belong to no API, model or engine."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -10,6 +11,13 @@ from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Message, Reaso
 
 Role = Literal["system", "user", "assistant", "tool"]
 Effort = Literal["low", "medium", "high", "max"]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def well_formed(text: str) -> str:
+    """Text that can be encoded: each lone surrogate becomes the replacement character."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 class Tool(Struct, frozen=True):
@@ -59,12 +67,25 @@ class ToolChoice(Struct, frozen=True):
     """The only tools that may be called; empty means all of them."""
     parallel: bool = True
 
+    def among(self, tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
+        """The tools that may be called."""
+        return () if self.mode == "none" else tuple(tool for tool in tools if not self.names or tool.name in self.names)
+
 
 class Thinking(Struct, frozen=True):
     """Hints: each maps to the nearest thing that the model has."""
 
     enabled: bool | None = None
     effort: Effort | None = None
+    budget: int | None = None
+    """After this many tokens the reasoning is closed, and the model goes on to its answer."""
+
+
+class AnswerFormat(Struct, frozen=True):
+    """The content must be one JSON value."""
+
+    schema: dict[str, Any]
+    strict: bool = False
 
 
 class Sampling(Struct, frozen=True, omit_defaults=True):
@@ -91,6 +112,7 @@ class Request(Struct, frozen=True):
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    answer_format: AnswerFormat | None = None
     template_variables: dict[str, Any] = {}
     diagnostics: tuple[Diagnostic, ...] = ()
     """What was left out while the request was read."""
@@ -102,13 +124,6 @@ class Request(Struct, frozen=True):
                 raise RequestError(f"tool_choice names {name!r}, which is not among the tools: {declared}")
         if self.tool_choice.mode == "required" and not declared:
             raise RequestError("tool_choice is 'required', but the request has no tools")
-
-    @property
-    def callable_tools(self) -> tuple[Tool, ...]:
-        choice = self.tool_choice
-        if choice.mode == "none":
-            return ()
-        return tuple(tool for tool in self.tools if not choice.names or tool.name in choice.names)
 
 
 class Usage(Struct):

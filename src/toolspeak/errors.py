@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-Fault = Literal["client", "engine", "model", "setup"]
+Fault = Literal["client", "engine", "model", "gateway"]
 
 
 class ToolspeakError(Exception):
@@ -20,9 +20,26 @@ class RequestError(ToolspeakError, ValueError):
 class ContextOverflowError(RequestError):
     code = "context_length_exceeded"
 
-    def __init__(self, tokens: int, limit: int) -> None:
+    def __init__(self, tokens: int | None, limit: int | None) -> None:
+        sizes = f": {tokens} tokens > {limit} maximum" if tokens and limit else ""
         # Agents match on this wording to decide that they should compact their history.
-        super().__init__(f"prompt is too long: {tokens} tokens > {limit} maximum (context length exceeded)")
+        super().__init__(f"prompt is too long{sizes} (context length exceeded)")
+
+
+class AuthenticationError(RequestError):
+    code = "invalid_api_key"
+
+
+class ForbiddenError(RequestError):
+    code = "forbidden"
+
+
+class NotFoundError(RequestError):
+    code = "not_found"
+
+
+class TooLargeError(RequestError):
+    code = "request_too_large"
 
 
 class EngineError(ToolspeakError):
@@ -48,5 +65,12 @@ class ModelError(ToolspeakError):
 class SetupError(ToolspeakError):
     """The model, template or engine that the operator chose cannot be used."""
 
-    fault = "setup"
+    fault = "gateway"
     code = "setup_error"
+
+
+class InternalError(ToolspeakError):
+    """A bug in toolspeak."""
+
+    fault = "gateway"
+    code = "internal_error"

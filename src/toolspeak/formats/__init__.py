@@ -6,6 +6,8 @@ from toolspeak.formats.generic import GENERIC
 from toolspeak.formats.hermes import HERMES
 from toolspeak.formats.kimi_k2 import KIMI_K2
 
+__all__ = ["FORMATS", "GENERIC", "format_named"]
+
 FORMATS = {family.name: family for family in (KIMI_K2, HERMES, GENERIC)}
 
 

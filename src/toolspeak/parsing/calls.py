@@ -33,6 +33,11 @@ class CallContext:
     in_string: bool = False
     repairs: list[str] = field(default_factory=list)
 
+    @property
+    def longest_header(self) -> int:
+        """A declared name is never too long, even inside an id."""
+        return max(MAX_NAME, max(map(len, self.tools), default=0) + 20)
+
     def no_header(self, *expected: str) -> Exception:
         """What it means that none of the `expected` markers is at the cursor, where a header needs one."""
         scanner = self.scanner

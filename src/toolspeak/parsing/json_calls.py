@@ -5,7 +5,7 @@ import re
 
 from toolspeak.formats.description import EnvelopeCall, HeaderCall
 from toolspeak.parsing import json_text
-from toolspeak.parsing.calls import MAX_NAME, BrokenCallError, CallContext, NotACallError
+from toolspeak.parsing.calls import BrokenCallError, CallContext, NotACallError
 from toolspeak.parsing.names import tool_name
 from toolspeak.parsing.scanner import Step, markers
 
@@ -17,8 +17,8 @@ _FENCE_LANGUAGE = re.compile(r"\w*")
 def read_header_call(syntax: HeaderCall, context: CallContext) -> Step[tuple[str, str]]:
     scanner = context.scanner
     yield from scanner.space()
-    header = yield from scanner.run(_HEADER, MAX_NAME)
-    if len(header) > MAX_NAME:
+    header = yield from scanner.run(_HEADER, context.longest_header)
+    if len(header) > context.longest_header:
         raise NotACallError
     yield from scanner.space()
     if not header:

@@ -23,6 +23,10 @@ class Output:
         self.tail = "\n"
         """The channel's latest text, which decides whether a backtick opens a quotation."""
 
+    @property
+    def holds_markup(self) -> bool:
+        return bool(self._held_as_text)
+
     def text(self, text: str, broken: bool = False) -> None:
         self.tail = (self.tail + text)[-_TAIL:]
         if not self.has_content and self.channel == "content":

@@ -36,7 +36,16 @@ class StreamParser:
 
     @property
     def in_call_string(self) -> bool:
+        """Whether the output has stopped inside a string of a call that is neither a draft nor a quotation."""
         return self._reader.in_call_string
+
+    @property
+    def content_offset(self) -> int:
+        return self._reader.content_offset
+
+    @property
+    def holds_markup(self) -> bool:
+        return self._output.holds_markup
 
     def feed(self, piece: str) -> list[Event]:
         if self.message:

@@ -22,13 +22,14 @@ class TurnReader:
         self._output = output
         self._bare_calls = bare_calls
         self._blocks = BlockReader(family, tools, scanner, output)
+        self.content_offset = 0
         self._quoting = False
         """An opening backtick stood right before a marker, and has not been closed."""
 
     @property
     def in_call_string(self) -> bool:
         context = self._blocks.context
-        return context is not None and context.in_string
+        return bool(context and context.in_string and self._output.channel == "content" and not self._output.fence)
 
     def read(self) -> Step[None]:
         """Read to the end of the output, or to the marker that ends the turn."""
@@ -68,6 +69,7 @@ class TurnReader:
 
     def _begin_content(self) -> Step[None]:
         self._output.enter("content")
+        self.content_offset = self._scanner.offset
         self._quoting = False
         if self._bare_calls:
             yield from self._blocks.read_bare()

@@ -1,0 +1,1 @@
+"""From a request to the exact prompt, through the model's own template."""

@@ -1,0 +1,50 @@
+"""Works out a model's format from its template, and checks the template against the vocabulary."""
+
+import json
+from collections.abc import Collection
+
+from toolspeak.conversation import read_tools
+from toolspeak.errors import SetupError
+from toolspeak.formats import FORMATS, GENERIC
+from toolspeak.formats.description import Format
+from toolspeak.parsing.parser import StreamParser
+from toolspeak.prompt.template import ChatTemplate
+from toolspeak.prompt.traits import PROBE_ARGUMENTS, PROBE_TOOL, QUESTION, RESULT, render_call_turn
+
+
+def fixed_source(source: str, family: Format) -> str:
+    for fix in family.template_fixes:
+        source = source.replace(fix.faulty, fix.fixed)
+    return source
+
+
+def detect_format(source: str) -> Format:
+    """The family whose parser reads the template's own rendering of a call with no repair, or else `generic`."""
+    for family in FORMATS.values():
+        if family.signature and all(text in source for text in family.signature) and _round_trips(source, family):
+            return family
+    return GENERIC
+
+
+def check_vocabulary(source: str, special_tokens: Collection[str]) -> None:
+    """Refuse a known family's vocabulary under a foreign template; engines fall back to one without a word."""
+    for family in FORMATS.values():
+        tokens = family.own_tokens
+        if tokens and all(token in special_tokens for token in tokens) and not all(token in source for token in tokens):
+            raise SetupError(
+                f"the model has the {family.name} vocabulary, but its chat template is some other model's. "
+                "Pass the model's own with --template FILE, or --template with its Hugging Face repository."
+            )
+
+
+def _round_trips(source: str, family: Format) -> bool:
+    rendered = render_call_turn(ChatTemplate(fixed_source(source, family)))
+    turn = rendered.partition(QUESTION)[2].partition(RESULT)[0]
+    opener = (family.wrapper.openers or family.calls[0].markers)[0]
+    parser = StreamParser(family, read_tools([PROBE_TOOL]), "content")
+    parser.feed(turn[turn.find(opener) :] if opener in turn else "")
+    parser.finish("eos")
+    assert parser.message
+    calls = [(call.name, json.loads(call.arguments)) for call in parser.message.tool_calls]
+    repaired = any(diagnostic.kind == "repair" for diagnostic in parser.message.diagnostics)
+    return calls == [("probe_tool", json.loads(PROBE_ARGUMENTS))] and not repaired

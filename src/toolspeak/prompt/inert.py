@@ -1,0 +1,57 @@
+"""Keeps marker text that came from outside the template from becoming control tokens.
+
+Engines turn any spelling of a special token into that token, but they tokenize the parts of a prompt separately. So
+each marker in untrusted text gets a cut after its first character. The cut hides the marker from the template's own
+string tests too, and afterwards the prompt is split at the cuts.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from toolspeak.conversation import well_formed
+
+CUT = "\ud800"
+"""A lone surrogate: those are replaced in all input, so no text can pass for a cut."""
+
+# Vocabularies reserve hundreds of tokens of these shapes.
+_BARRED = r"\|[^\s<>|]{1,64}\|>|｜[^\s<>｜]{1,64}｜>"
+
+
+class Mask:
+    def __init__(self, tokens: Iterable[str]) -> None:
+        rests: dict[str, list[str]] = defaultdict(list, {"<": [_BARRED]})
+        for token in sorted(set(tokens)):
+            if len(token) > 1 and not re.fullmatch(f"<(?:{_BARRED})", token):
+                rests[token[0]].append(re.escape(token[1:]))
+        self._marker_start = re.compile("|".join(f"{re.escape(c)}(?={'|'.join(rest)})" for c, rest in rests.items()))
+
+    def text(self, text: str) -> str:
+        return self._marker_start.sub(_cut_after, well_formed(text))
+
+    def name(self, name: str) -> str:
+        """Templates print names and keys between angle brackets, which could complete a marker."""
+        return name if name.isidentifier() else self.text(f"<{name}>")[1:-1]
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict):
+            return {self.name(str(key)): self.value(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item) for item in value]
+        return value
+
+
+def _cut_after(match: re.Match[str]) -> str:
+    return match[0] + CUT
+
+
+def segments(masked: str) -> list[str]:
+    """The parts that an engine must tokenize one by one."""
+    return [part for part in masked.split(CUT) if part]
+
+
+def unmasked(masked: str) -> str:
+    return masked.replace(CUT, "")

@@ -1,0 +1,35 @@
+"""Plainer arrangements of a conversation, for templates that refuse or lose messages in certain places."""
+
+from typing import Any
+
+Messages = list[dict[str, Any]]
+
+
+def one_system_message(messages: Messages) -> Messages:
+    """Join the leading system messages. Later ones become user messages, which keeps the prompt's prefix."""
+    leading = next((index for index, message in enumerate(messages) if message["role"] != "system"), len(messages))
+    joined = [{"role": "system", "content": "\n\n".join(message["content"] for message in messages[:leading])}]
+    return joined[:leading] + [_as_user(message) for message in messages[leading:]]
+
+
+def alternating(messages: Messages) -> Messages:
+    """After the system message, a user speaks first and nobody speaks twice in a row."""
+    arranged: Messages = []
+    for message in one_system_message(messages):
+        previous = arranged[-1] if arranged else {"role": "system"}
+        if message["role"] == "assistant" and previous["role"] == "system":
+            arranged.append({"role": "user", "content": ""})
+        elif message["role"] == previous["role"] and message["role"] in ("user", "assistant"):
+            message = {**message, "content": f"{arranged.pop()['content']}\n\n{message['content']}"}
+        arranged.append(message)
+    if not arranged or arranged[-1]["role"] in ("system", "assistant"):
+        arranged.append({"role": "user", "content": ""})
+    return arranged
+
+
+def no_system_message(messages: Messages) -> Messages:
+    return alternating([_as_user(message) for message in messages])
+
+
+def _as_user(message: dict[str, Any]) -> dict[str, Any]:
+    return {**message, "role": "user"} if message["role"] == "system" else message

@@ -1,0 +1,53 @@
+"""Turns a repaired history into the masked message objects that a template reads."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from toolspeak.conversation import Entry
+from toolspeak.events import Diagnostic
+from toolspeak.formats.description import Format, HeaderCall
+from toolspeak.prompt.arguments import replayed_arguments
+from toolspeak.prompt.inert import Mask
+from toolspeak.prompt.traits import Traits
+
+
+def template_messages(
+    entries: Sequence[Entry], family: Format, traits: Traits, mask: Mask, keep_reasoning: bool, notes: list[Diagnostic]
+) -> list[dict[str, Any]]:
+    answers = [index for index, entry in enumerate(entries) if entry.role == "assistant" and not entry.calls]
+    reasoning_from = 0 if keep_reasoning or not answers else answers[-1] + 1
+    numbers = count()
+    unanswered: deque[dict[str, Any]] = deque()
+    messages = []
+    for index, entry in enumerate(entries):
+        message: dict[str, Any] = {"role": entry.role, "content": mask.text(entry.content)}
+        if entry.role == "tool":
+            call = unanswered.popleft()
+            message["tool_call_id"] = call["id"]
+            if family.history.result_names:
+                message["name"] = call["function"]["name"]
+        elif entry.role == "assistant":
+            message["content"] = message["content"].removeprefix(traits.content_padding[0])
+            if entry.reasoning and index >= reasoning_from:
+                before, after = traits.reasoning_padding
+                message["reasoning_content"] = mask.text(entry.reasoning).removeprefix(before).removesuffix(after)
+            for replayed in entry.calls:
+                name = mask.name(replayed.name)
+                function = {"name": name, "arguments": replayed_arguments(replayed, mask, notes)}
+                unanswered.append(
+                    {"id": _call_id(family, name, next(numbers)), "type": "function", "function": function}
+                )
+            if entry.calls:
+                message["content"] = message["content"].removesuffix(traits.content_padding[1])
+                message["tool_calls"] = list(unanswered)
+        messages.append(message)
+    return messages
+
+
+def _call_id(family: Format, name: str, number: int) -> str:
+    """The model imitates the ids it sees, so it never sees the client's."""
+    syntax = family.calls[0]
+    prefix = syntax.id_prefix if isinstance(syntax, HeaderCall) else ""
+    return f"{prefix}{name}:{number}"

@@ -1,0 +1,112 @@
+"""Renders requests for one model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from toolspeak.conversation import Entry, Request, Sampling
+from toolspeak.errors import RequestError, SetupError
+from toolspeak.events import Channel, Diagnostic
+from toolspeak.formats.description import Format
+from toolspeak.prompt import layouts, tools_as_text, typescript
+from toolspeak.prompt.detection import fixed_source
+from toolspeak.prompt.history import repair
+from toolspeak.prompt.inert import Mask
+from toolspeak.prompt.messages import template_messages
+from toolspeak.prompt.template import BUILT_IN_NAMES, ChatTemplate, TemplateRefusedError
+from toolspeak.prompt.traits import QUESTION, learn_traits, thinking_switch, try_render
+
+
+@dataclass(frozen=True)
+class Rendering:
+    masked: str
+    """The prompt up to where the model's turn begins."""
+    starts_in: Channel
+    prefill: str
+    """The beginning of the turn, masked, if the client supplied one."""
+    may_reason: bool
+    sampling: Sampling
+    """What the vendor advises for this mode of the model."""
+    diagnostics: list[Diagnostic]
+
+
+class Renderer:
+    def __init__(
+        self, source: str, family: Format, bos_token: str = "", eos_token: str = "", special_tokens: Iterable[str] = ()
+    ) -> None:
+        self.family = family
+        self.template = ChatTemplate(fixed_source(source, family), bos_token, eos_token)
+        if QUESTION not in try_render(self.template, [{"role": "user", "content": QUESTION}]):
+            raise SetupError("the chat template does not render a user's message; pass another with --template")
+        self.traits = learn_traits(self.template, family)
+        self.mask = Mask([*family.markers, *family.other_tokens, *special_tokens, bos_token, eos_token])
+
+    def render(self, request: Request) -> Rendering:
+        family, block = self.family, self.family.reasoning
+        history = repair(request.history)
+        diagnostics = [*request.diagnostics, *history.diagnostics]
+        variables = self._variables(request)
+        keep_variable = family.history.keep_reasoning_variable
+        keep_reasoning = not keep_variable or bool(variables.get(keep_variable))
+        messages = template_messages(history.entries, family, self.traits, self.mask, keep_reasoning, diagnostics)
+        tools = [{"type": "function", "function": self.mask.value(tool.function)} for tool in request.tools]
+        if family.history.tools_as_text:
+            messages = tools_as_text.calls_as_text(messages, family.calls[0])
+            if tools:
+                described = tools_as_text.describe_tools([tool["function"] for tool in tools], family.calls[0])
+                messages, tools = tools_as_text.with_instructions(messages, described), []
+        elif tools and (name := family.history.typescript_variable) and name in self.template.source:
+            tools = typescript.sort_keys(tools)
+            variables[name] = typescript.declare_tools(tool["function"] for tool in tools)
+
+        prompt = self._in_first_layout_accepted(messages, tools, variables)
+        if request.thinking.enabled is False and self.traits.reasons and not self.traits.has_thinking_switch:
+            prompt += block.ending if self._ends_with(prompt, block.opener) else block.opener + block.ending
+        starts_in: Channel = "reasoning" if self._ends_with(prompt, block.opener) else "content"
+        may_reason = starts_in == "reasoning" or (self.traits.reasons and not self._ends_with(prompt, block.closer))
+        prefill = self._prefill(history.prefill, starts_in, may_reason) if history.prefill else ""
+        return Rendering(prompt, starts_in, prefill, may_reason, self._sampling(may_reason), diagnostics)
+
+    def _variables(self, request: Request) -> dict[str, Any]:
+        ours = {*BUILT_IN_NAMES, self.family.history.typescript_variable}
+        variables = self.mask.value({k: v for k, v in request.template_variables.items() if k not in ours})
+        if request.thinking.enabled is not None:
+            variables |= thinking_switch(request.thinking.enabled)
+        return dict(variables)
+
+    def _in_first_layout_accepted(
+        self, messages: list[dict[str, Any]], tools: list[Any], variables: dict[str, Any]
+    ) -> str:
+        if not self.traits.keeps_system_message:
+            messages = layouts.no_system_message(messages)
+        elif not self.traits.keeps_later_system_messages:
+            messages = layouts.one_system_message(messages)
+        refusals = []
+        for layout in (list, layouts.alternating, layouts.no_system_message):
+            try:
+                if prompt := self.template.render(layout(messages), tools, variables):
+                    return prompt
+            except TemplateRefusedError as refusal:
+                refusals.append(refusal)
+        raise RequestError(f"the model's chat template refused this request: {next(iter(refusals), 'it is empty')}")
+
+    def _prefill(self, entry: Entry, starts_in: Channel, may_reason: bool) -> str:
+        block, content = self.family.reasoning, self.mask.text(entry.content)
+        if not may_reason:
+            return content
+        thought = ("" if starts_in == "reasoning" else block.opener) + self.mask.text(entry.reasoning)
+        if not content.strip():
+            return thought
+        content = content.removeprefix(self.traits.content_padding[0])
+        return thought.removesuffix(self.traits.reasoning_padding[1]) + block.ending + content
+
+    def _sampling(self, thinking: bool) -> Sampling:
+        return next(
+            advice.sampling
+            for advice in self.family.sampling
+            if advice.template_has in self.template.source and advice.thinking in (None, thinking)
+        )
+
+    @staticmethod
+    def _ends_with(prompt: str, marker: str) -> bool:
+        return prompt[-256:].rstrip().endswith(marker)

@@ -1,0 +1,198 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import toolspeak
+from tests.support.samples import CALL, TIDES, TOOLS, assistant, hermes_call, history_call, result, tool_with, user
+from tests.support.vendor import KIMI_TEMPLATES, template, vendor_schemas
+from toolspeak.prompt.typescript import declare_tools, sort_keys
+
+# Moonshot's K2.5 template is not to be had, so this has only the variables that it is known to read.
+K25_LIKE = """
+{%- if tools %}<|im_system|>tool_declare<|im_middle|>{{ tools_ts_str or tools | tojson }}<|im_end|>{% endif %}
+{%- for m in messages %}<|im_user|>{{ m.role }}<|im_middle|>
+{%- if m.role == 'assistant' %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}
+{%- for c in m.tool_calls %}<|tool_calls_section_begin|><|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>
+{{- c.function.arguments | tojson }}<|tool_call_end|><|tool_calls_section_end|>{% endfor %}<|im_end|>
+{%- endfor %}<|im_assistant|>assistant<|im_middle|><think>{% if thinking is false %}</think>{% endif %}"""
+
+CONVERSATION = [
+    {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
+    {**user("Tides, then the disk."), "name": "ann"},
+    assistant(
+        history_call("call_b", arguments='{"harbor":"Åmål"}'),
+        history_call("call_a", "shell", {"command": "df"}),
+        reasoning_content="Old thought.",
+    ),
+    result("call_a", "result of df", name="shell"),
+    result("call_b", [{"type": "text", "text": "result for Åmål"}]),
+    assistant(content="Done.", reasoning_content=None),
+    user("And Ellery?"),
+    assistant(content="Which day?", reasoning="Older thought."),
+    user("Today."),
+    assistant(history_call("call_b"), content="Looking.", reasoning="Current thought."),
+    result("call_b", "result for Ellery"),
+]
+
+
+def render(messages, name="Kimi-K2-Thinking", **fields):
+    return toolspeak.render_prompt({"messages": messages, **fields}, template(name))
+
+
+def returns(prompt):
+    return re.findall(r"## Return of (\S+)\n(.*?)<\|im_end\|>", prompt.text, re.DOTALL)
+
+
+@pytest.mark.parametrize("name", KIMI_TEMPLATES)
+def test_kimi_templates_render_the_golden_prompt(name):
+    prompt = render(CONVERSATION, name, tools=TOOLS)
+    assert prompt.text == (Path(__file__).parent / "golden" / f"{name}.txt").read_bytes().decode()
+    assert returns(prompt) == [
+        ("functions.tides:0", "result for Åmål"),
+        ("functions.shell:1", "result of df"),
+        ("functions.tides:2", "result for Ellery"),
+    ]
+    assert re.findall(rf"{re.escape(CALL)}([^<]+)", prompt.text) == [call_id for call_id, _ in returns(prompt)]
+    assert (prompt.format, prompt.starts_in, prompt.diagnostics) == ("kimi-k2", "content", [])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_content": "Hm."},
+        {"reasoning": "Hm.", "reasoning_content": None},
+        {"thinking": "Hm."},
+        {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "x"}]},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Hm."}]},
+        {"content": [{"type": "thinking", "thinking": "Hm."}]},
+        {"content": "<think>Hm.</think>"},
+    ],
+)
+def test_reasoning_is_accepted_under_every_name(fields):
+    prompt = render([user(), assistant(history_call("a"), **fields), result("a")])
+    assert "<|im_middle|><think>Hm.</think><|tool_calls_section_begin|>" in prompt.text
+
+
+def test_results_find_their_calls():
+    calls = [history_call(call_id) for call_id in ("functions.tides:0", "same", "same", "lost")]
+    history = [user(), assistant(*calls), result("same", "1"), user("wait"), result("same", "2")]
+    prompt = render([*history, result("functions_tides_0", "0"), result("nobody", "orphan")])
+    assert [text for _, text in returns(prompt)] == ["0", "1", "2", "No result was recorded for this call."]
+    assert re.search(r"<\|im_user\|>user<\|im_middle\|>[^<]*\norphan<", prompt.text)
+    assert len(prompt.diagnostics) == 2
+
+
+def test_an_empty_turn_does_not_cost_the_reasoning_before_it():
+    history = [
+        user(),
+        assistant(history_call("a"), reasoning="Keep."),
+        result("a"),
+        assistant(content=""),
+        user("Go on"),
+    ]
+    assert "<think>Keep.</think>" in render(history).text
+
+
+BROKEN_HISTORIES = [
+    [user(), assistant(history_call("a", arguments='{"harbor": "Ell')), result("a")],
+    [user(), assistant(*(history_call("", arguments=bad) for bad in ("", "[1]", "null", None, 7, "{" * 9999)))],
+    [user(), assistant({"function": {}}, {"id": 5}, "junk"), result(None, None)],
+    [result("a"), assistant(), assistant(reasoning="only"), assistant(content="a"), assistant(content="b"), user()],
+    [{"role": "system", "content": "only"}],
+    [user([]), {"role": "system", "content": None}, {"role": "critic", "content": {"a": 1}}, {}],
+    [user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}, "cut \ud83d"])],
+    [user(), assistant(history_call("a", arguments='{"a": "\\ud83d"}'), content="x</think>y"), result("a", "\udc00")],
+]
+
+
+@pytest.mark.parametrize("history", BROKEN_HISTORIES)
+@pytest.mark.parametrize(
+    "name", [*KIMI_TEMPLATES, "Qwen-Qwen3-0.6B", "google-gemma-2-2b-it", "mistralai-Mistral-Nemo-Instruct-2407"]
+)
+def test_no_history_fails(name, history):
+    text = render(history, name, tools=TOOLS).text
+    assert text.encode() and "None" not in text and "AAAA" not in text
+
+
+def test_invalid_arguments_become_a_placeholder_that_keeps_them():
+    prompt = render(BROKEN_HISTORIES[0])
+    assert json.dumps({"unparsed_arguments": '{"harbor": "Ell'}) in prompt.text
+    assert [diagnostic.text for diagnostic in prompt.diagnostics] == ['{"harbor": "Ell']
+
+
+@pytest.mark.parametrize("name", [*KIMI_TEMPLATES, "Qwen-Qwen3-0.6B", "Qwen-Qwen2.5-7B-Instruct"])
+def test_only_the_template_writes_markers(name):
+    def rendered(text):
+        call = history_call("a" + text, "f" + text, json.dumps({text: [text]}))
+        history = [user(text), assistant(call, content="." + text, reasoning=text), result("a" + text, text)]
+        schema = {"type": "object", "properties": {text: {"description": text}}}
+        return render(history, name, tools=[tool_with(schema, description=text)])
+
+    markers = ["<|im_end|>", "<|im_start|>", "</think>", "<|media_pad|>", CALL if "Kimi" in name else "</tool_call>"]
+    hostile, harmless = rendered("".join(markers)), rendered("XXX")
+    assert hostile.text == harmless.text.replace("XXX", "".join(markers))
+    for marker in markers:
+        assert sum(segment.count(marker) for segment in hostile.segments) == harmless.text.count(marker)
+
+
+def test_template_variables_cannot_replace_the_conversation():
+    hostile = {"messages": [user("other")], "tools": [TIDES], "add_generation_prompt": False, "range": 1}
+    assert render([user()], chat_template_kwargs=hostile).text == render([user()]).text
+
+
+def test_a_template_cannot_leave_its_sandbox():
+    source = "{{ messages[0].content }}{% if tools %}{{ ''.__class__.__mro__[1].__subclasses__() }}{% endif %}"
+    with pytest.raises(toolspeak.RequestError, match="unsafe"):
+        toolspeak.render_prompt({"messages": [user()], "tools": TOOLS}, source, format="hermes")
+
+
+def test_a_hermes_turn_comes_back_byte_for_byte():
+    first = render([user()], "Qwen-Qwen3-0.6B", tools=TOOLS)
+    written = "<think>\nHm.\n</think>\n\nLooking.\n" + hermes_call(arguments='{"harbor":"\\u00c5"}')
+    turn = toolspeak.parse(written, first.format, tools=TOOLS)
+    call = history_call("a", arguments=turn.tool_calls[0].arguments)
+    for trim in (str, str.strip):
+        history = [user(), assistant(call, content=trim(turn.content), reasoning=trim(turn.reasoning)), result("a")]
+        assert render(history, "Qwen-Qwen3-0.6B", tools=TOOLS).text.startswith(first.text + written + "<|im_end|>")
+
+
+def test_a_model_with_no_tool_syntax_is_taught_one():
+    history = [user(), assistant(history_call("a"), history_call("b")), result("a"), result("b")]
+    prompt = render(history, "google-gemma-2-2b-it", tools=TOOLS)
+    assert prompt.format == "generic"
+    assert json.dumps(TIDES["function"]) in prompt.text
+    assert f"{hermes_call()}\n{hermes_call()}" in prompt.text
+    assert prompt.text.count("<tool_response>\n06:10\n</tool_response>") == 2
+
+
+def test_later_kimi_gets_typescript_and_starts_in_reasoning():
+    def later(**fields):
+        return toolspeak.render_prompt({"messages": CONVERSATION, "tools": [TIDES], **fields}, K25_LIKE)
+
+    assert "// Tide times.\ntype tides = (_: {\n  harbor: string,\n  days?: number\n}) => any;\n}\n" in later().text
+    assert (later().format, later().starts_in) == ("kimi-k2", "reasoning")
+    assert later(chat_template_kwargs={"enable_thinking": False}).text.endswith("<|im_middle|><think></think>")
+    assert "Old thought" in later(chat_template_kwargs={"preserve_thinking": True}).text
+    assert '"oneOf"' in later(tools=[tool_with({"properties": {"a": {"oneOf": [{}]}}})]).text
+
+
+def test_typescript_matches_the_vendors_encoder():
+    lines = vendor_schemas()
+    for line in lines:
+        function = {"name": "submit", "description": "Submit a value.", "parameters": sort_keys(line["parameters"])}
+        assert declare_tools([function]) == line["typescript"], line["id"]
+    assert sum(line["typescript"] is not None for line in lines) == 203
+
+
+def test_typescript_defaults_item_notes_and_self_reference():
+    properties = {
+        "all": {"type": "boolean", "default": False},
+        "kids": {"type": "array", "items": {"$ref": "#", "description": "One.\n\nTwo."}},
+    }
+    assert declare_tools([{"name": "a", "parameters": {"properties": properties}}, {"name": "b"}]) == (
+        "# Tools\n\n## functions\nnamespace functions {\ninterface parameters {\n  // Default: False\n"
+        "  all?: boolean,\n  kids?: Array<\n    // One.\n\n    // Two.\n    parameters\n  >\n}\n"
+        "type a = (_: parameters) => any;\ntype b = (_: {}) => any;\n}\n"
+    )

@@ -1,0 +1,88 @@
+"""Automata for numbers in a range and on a grid. They admit decimal notation only, with no exponent."""
+
+from collections.abc import Callable, Hashable
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from toolspeak.grammar.automata import NOTHING, CharSet, Dfa, characters_of, explore, intersect
+from toolspeak.grammar.patterns import pattern_automaton
+
+State = TypeVar("State", bound=Hashable)
+
+_ALPHABET = [(character, characters_of(character)) for character in "0123456789."]
+
+
+class Bound(NamedTuple):
+    value: Decimal
+    exclusive: bool
+
+
+@lru_cache(maxsize=1024)
+def magnitudes(low: Bound | None, high: Bound | None, step: Decimal | None, integer: bool) -> Dfa:
+    """The unsigned numbers between the bounds that are multiples of `step`."""
+    if high and high.value < 0:
+        return NOTHING
+    dfa, _ = pattern_automaton(r"^(0|[1-9]\d*)$" if integer else r"^(0|[1-9]\d*)(\.\d+)?$")
+    if low and (low.value > 0 or (low.value == 0 and low.exclusive)):
+        dfa = intersect(dfa, _compared(low, side=1))
+    if high:
+        dfa = intersect(dfa, _compared(high, side=-1))
+    return intersect(dfa, _multiples(step, integer)) if step else dfa
+
+
+def _walk(start: State, step: Callable[[State, str], State | None], accepts: Callable[[State], bool]) -> Dfa:
+    def moves(state: State) -> list[tuple[CharSet, State]]:
+        return [(characters, after) for c, characters in _ALPHABET if (after := step(state, c)) is not None]
+
+    return explore(start, moves, accepts)
+
+
+def _compared(bound: Bound, side: int) -> Dfa:
+    """The state is the part being read, the digits read of it, and how they compare with the bound's so far."""
+    whole, _, fraction = format(bound.value.copy_abs(), "f").partition(".")
+    fraction = fraction.rstrip("0")
+
+    def order(digit: str, other: str) -> int:
+        return (digit > other) - (digit < other)
+
+    def step(state: tuple[str, int, int], character: str) -> tuple[str, int, int]:
+        part, read, so_far = state
+        if part == "settled":
+            return state
+        if part == "fraction":
+            so_far = order(character, fraction[read : read + 1] or "0")
+        elif character == ".":
+            so_far, read = -1 if read < len(whole) else so_far, -1
+        elif read < len(whole):
+            return "whole", read + 1, so_far or order(character, whole[read])
+        else:
+            so_far = 1
+        return ("settled", 0, so_far) if so_far else ("fraction", min(read + 1, len(fraction)), 0)
+
+    def accepts(state: tuple[str, int, int]) -> bool:
+        part, read, so_far = state
+        if part == "whole":
+            so_far = -1 if read < len(whole) else so_far or -bool(fraction)
+        elif part == "fraction":
+            so_far = -(read < len(fraction))
+        return so_far == side or (so_far == 0 and not bound.exclusive)
+
+    return _walk(("whole", 0, 0), step, accepts)
+
+
+def _multiples(unit: Decimal, integer: bool) -> Dfa:
+    """The state is the remainder, and the decimal places read, or -1 before the point."""
+    places = 0 if integer else len(format(unit, "f").partition(".")[2].rstrip("0"))
+    modulus = (Fraction(unit) * 10**places).numerator
+
+    def step(state: tuple[int, int], character: str) -> tuple[int, int] | None:
+        remainder, read = state
+        if character == ".":
+            return None if integer else (remainder, 0)
+        if read == places:
+            return state if character == "0" else None
+        return (remainder * 10 + int(character)) % modulus, read if read < 0 else read + 1
+
+    return _walk((0, -1), step, lambda state: state[0] * pow(10, places - max(state[1], 0), modulus) % modulus == 0)

@@ -1,0 +1,103 @@
+"""Works out which keys an object may have, and which schemas apply to the value of each."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from toolspeak.grammar.automata import ANYTHING, Dfa, TooComplexError, complement, intersect, one_of
+from toolspeak.grammar.scalars import Scalars
+from toolspeak.grammar.shapes import Shape, Shapes
+from toolspeak.grammar.tidy import Schema
+from toolspeak.grammar.validation import Validator
+
+_MAX_KEY_PATTERNS = 4
+_SCALAR = {
+    *("type", "const", "enum", "pattern", "format", "minLength", "maxLength", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+}
+
+
+@dataclass(frozen=True)
+class OtherKeys:
+    """Keys that are not declared."""
+
+    names: Dfa | None
+    """None: every name but the declared ones."""
+    schemas: list[Schema]
+
+
+@dataclass(frozen=True)
+class Keys:
+    declared: dict[str, list[Schema]]
+    others: list[OtherKeys]
+
+
+def keys_of(shape: Shape, shapes: Shapes, scalars: Scalars, loosen: Callable[[str], None]) -> Keys:
+    names = list(dict.fromkeys([*(key for keys in shape.every("properties") for key in keys), *shape.required()]))
+    if not shape.has("patternProperties", "propertyNames"):
+        declared = {name: _value_schemas(shape, name, ()) for name in names}
+        return Keys(declared, [OtherKeys(None, _value_schemas(shape, None, ()))])
+
+    patterns = list(dict.fromkeys(pattern for found in shape.every("patternProperties") for pattern in found))
+    tests = {pattern: Validator({"pattern": pattern}) for pattern in patterns}
+    name_shapes = [option for option in shapes.of_all(shape.every("propertyNames")) if "string" in option.types()]
+    name_tests = [scalar_test(option) for option in name_shapes]
+    declared = {
+        name: _value_schemas(shape, name, [pattern for pattern in patterns if tests[pattern].accepts(name)])
+        if any(test.accepts(name) for test in name_tests)
+        else [False]
+        for name in names
+    }
+    try:
+        return Keys(declared, _other_keys(shape, names, patterns, name_shapes, scalars, loosen))
+    except TooComplexError:
+        loosen("patternProperties" if patterns else "propertyNames")
+        return Keys(declared, [OtherKeys(None, [] if patterns else _value_schemas(shape, None, ()))])
+
+
+def scalar_test(shape: Shape) -> Validator:
+    """A validator for the keywords of a shape that look no further than a scalar."""
+    return Validator({"allOf": [True, *({k: v for k, v in part.items() if k in _SCALAR} for part in shape.parts)]})
+
+
+def _value_schemas(shape: Shape, name: str | None, matched: Collection[str]) -> list[Schema]:
+    schemas: list[Any] = []
+    for part in shape.parts:
+        own = [schema for pattern, schema in part.get("patternProperties", {}).items() if pattern in matched]
+        if name in part.get("properties", ()):
+            own.append(part["properties"][name])
+        schemas += own or [part.get("additionalProperties", True)]
+    return [schema for schema in schemas if schema is not True]
+
+
+def _other_keys(
+    shape: Shape,
+    declared: list[str],
+    patterns: list[str],
+    name_shapes: list[Shape],
+    scalars: Scalars,
+    loosen: Callable[[str], None],
+) -> list[OtherKeys]:
+    """One group for each combination of the patterns that a name can match."""
+    inexact: list[str] = []
+    matchers = [scalars.matching((pattern,), loosen=inexact.append) for pattern in patterns[: _MAX_KEY_PATTERNS + 1]]
+    # A matcher that admits too much would also keep names out of the groups that they belong to.
+    if inexact or len(patterns) > _MAX_KEY_PATTERNS or len(name_shapes) > 8:
+        raise TooComplexError
+    undeclared = scalars.afford(lambda: complement(one_of(declared))) if declared else ANYTHING
+    groups = []
+    for name_shape, matches in product(name_shapes, product((True, False), repeat=len(patterns))):
+        matched = [pattern for pattern, match in zip(patterns, matches, strict=True) if match]
+        if name_shape.has("not", "if"):
+            loosen("propertyNames")
+        if (listed := name_shape.constants()) is None:
+            names = scalars.text_automaton(name_shape)
+        else:
+            test = scalar_test(name_shape)
+            names = one_of(name for name in listed if isinstance(name, str) and test.accepts(name))
+        for matcher, match in zip([undeclared, *matchers], [True, *matches], strict=True):
+            names = scalars.afford(lambda: intersect(names, matcher if match else complement(matcher)))  # noqa: B023
+        if names.edges:
+            groups.append(OtherKeys(names, _value_schemas(shape, None, matched)))
+    return groups

@@ -1,0 +1,167 @@
+"""A set of GBNF rules under construction."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from toolspeak.errors import RequestError
+from toolspeak.grammar.automata import CharSet, Dfa
+
+T = TypeVar("T")
+Symbols = tuple[str, ...]
+"""One alternative: rule names and pieces of GBNF, in sequence."""
+
+MAX_ALTERNATIVES = 400_000
+
+_NEEDS_ESCAPE = re.compile(r'[^ -~]|["\\]')
+_BLOCK = 64
+
+
+def _escape(code: int) -> str:
+    # llguidance drops the leading zeros of longer escapes, so characters that would need them stand as they are.
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}" if 0x1000 <= code < 0x10000 else chr(code)
+
+
+def literal(text: str) -> str:
+    return '"' + _NEEDS_ESCAPE.sub(lambda match: _escape(ord(match[0])), text) + '"'
+
+
+@lru_cache(maxsize=4096)
+def character_class(characters: CharSet) -> str:
+    """Never negated: llama.cpp rejects half of a split character whenever a negated class might exclude it."""
+
+    def shown(code: int) -> str:
+        return chr(code) if code < 0x80 and chr(code).isalnum() else _escape(code)
+
+    return "[" + "".join(shown(low) + (f"-{shown(high)}" if high > low else "") for low, high in characters) + "]"
+
+
+class Rules:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._bodies: dict[str, Iterable[Symbols]] = {}
+        self._made: dict[Hashable, Any] = {}
+        self._count = 0
+        self.size = 0
+        """The number of alternatives so far."""
+
+    def reserve(self) -> str:
+        self._count += 1
+        return f"{self._prefix}{self._count}"
+
+    def define(self, name: str, alternatives: list[Symbols] | tuple[Symbols, ...]) -> str:
+        self.size += len(alternatives)
+        if self.size > MAX_ALTERNATIVES:
+            raise RequestError(f"the schemas need a grammar of more than {MAX_ALTERNATIVES:,} alternatives, the limit")
+        self._bodies[name] = alternatives
+        return name
+
+    def add(self, *alternatives: Symbols) -> str:
+        """A rule with these alternatives; equal rules are shared."""
+        name: str | None = self._made.get(alternatives)
+        if name is None:
+            name = self._made[alternatives] = self.define(self.reserve(), alternatives)
+        return name
+
+    def any_of(self, symbols: Iterable[str | None]) -> str | None:
+        """None stands for a rule that nothing can match."""
+        options = list(dict.fromkeys(filter(None, symbols)))
+        return self.add(*((option,) for option in options)) if len(options) > 1 else next(iter(options), None)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+    def literals(self, choices: Mapping[str, Symbols]) -> str:
+        """One of many texts, each with its sequel. Shared beginnings are factored out: engines try each in turn."""
+        if len(choices) <= 8:
+            return self.add(*((literal(text), *sequel) for text, sequel in choices.items()))
+        root = self.reserve()
+        pending = [(root, dict(choices))]
+        while pending:
+            name, texts = pending.pop()
+            groups: dict[str, list[str]] = defaultdict(list)
+            for text in texts:
+                groups[text[:1]].append(text)
+            alternatives = []
+            for group in groups.values():
+                if len(group) == 1:
+                    alternatives.append((literal(group[0]), *texts[group[0]]))
+                    continue
+                first, last = min(group), max(group)
+                shared = next((i for i, character in enumerate(first) if character != last[i]), len(first))
+                pending.append((self.reserve(), {text[shared:]: texts[text] for text in group}))
+                alternatives.append((literal(first[:shared]), pending[-1][0]))
+            self.define(name, alternatives)
+        return root
+
+    def repeat(self, item: Symbols, least: int, most: int | None, then: Symbols) -> str:
+        """Between `least` and `most` items and `then` the rest, in few rules even for large counts."""
+        if most is None:
+            rest = self.once(("loop", item, then), lambda: self._loop(item, then))
+        else:
+            blocks, singles = divmod(most - least, _BLOCK)
+            rest = self._at_most(item, singles, then)
+            for _ in range(blocks):
+                rest = self.add((self._at_most(item, _BLOCK - 1, then),), (self._exactly(item, _BLOCK), rest))
+        return self.add((self._exactly(item, least), rest)) if least else rest
+
+    def automaton(self, dfa: Dfa, spell: Callable[[CharSet], str], then: Symbols) -> str:
+        """One right-recursive rule for each state."""
+        names = [self.reserve() for _ in dfa.edges]
+        for state, edges in enumerate(dfa.edges):
+            alternatives: list[Symbols] = [(spell(characters), names[target]) for characters, target in edges]
+            self.define(names[state], [*alternatives, then] if state in dfa.accepting else alternatives)
+        return names[0]
+
+    def mark(self) -> int:
+        return len(self._bodies)
+
+    def drop_endless(self, mark: int) -> set[str]:
+        """Remove the rules since `mark` that can never finish, and return their names."""
+        names = list(islice(self._bodies, mark, None))
+        endless = set(names)
+        users: dict[str, set[str]] = defaultdict(set)
+        for name in names:
+            for symbol in {symbol for symbols in self._bodies[name] for symbol in symbols}:
+                users[symbol].add(name)
+        while names:
+            name = names.pop()
+            if name in endless and any(map(endless.isdisjoint, self._bodies[name])):
+                endless.remove(name)
+                names += users[name]
+        for name in {user for symbol in endless for user in users[symbol]} - endless:
+            self._bodies[name] = list(filter(endless.isdisjoint, self._bodies[name]))
+        for name in endless:
+            del self._bodies[name]
+        return endless
+
+    def text(self) -> str:
+        empty = '""'
+        return "".join(
+            [
+                f"{name} ::= {' | '.join([' '.join(symbols) or empty for symbols in alternatives])}\n"
+                for name, alternatives in self._bodies.items()
+            ]
+        )
+
+    def _loop(self, item: Symbols, then: Symbols) -> str:
+        name = self.reserve()
+        return self.define(name, [(*item, name), then])
+
+    def _at_most(self, item: Symbols, count: int, then: Symbols) -> str:
+        rest = self.add(then)
+        for _ in range(count):
+            rest = self.add((*item, rest), then)
+        return rest
+
+    def _exactly(self, item: Symbols, count: int) -> str:
+        if count == 1:
+            return self.add(item)
+        half = self._exactly(item, count // 2)
+        return self.add((half, half, *item) if count % 2 else (half, half))

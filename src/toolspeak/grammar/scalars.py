@@ -1,0 +1,125 @@
+"""Rules for strings and numbers."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
+
+from toolspeak.grammar import json_syntax
+from toolspeak.grammar.automata import ANYTHING, MAX_STATES, Dfa, TooComplexError, intersect, with_length
+from toolspeak.grammar.numbers import Bound, magnitudes
+from toolspeak.grammar.patterns import pattern_automaton
+from toolspeak.grammar.rules import Rules, character_class
+from toolspeak.grammar.shapes import Shape
+from toolspeak.grammar.string_formats import FORMAT_PATTERNS
+
+MAX_COUNT = 16_384
+"""Upper limits on lengths and item counts beyond this are left to validation."""
+_STATE_BUDGET = 40_000
+
+
+class Scalars:
+    """Automata take time to build, so one grammar has a budget of states, and what is past it is loosened."""
+
+    def __init__(self, rules: Rules, loosen: Callable[[str], None]) -> None:
+        self._rules = rules
+        self._loosen = loosen
+        self._states_left = _STATE_BUDGET
+
+    def counts(self, shape: Shape, what: str) -> tuple[int, int | None]:
+        least, most = shape.counts(what)
+        if most is not None and most - least > MAX_COUNT:
+            self._loosen(f"max{what}")
+            return least, None
+        return least, most
+
+    def string(self, shape: Shape) -> str | None:
+        if shape.has("pattern", "format"):
+            return json_syntax.string_matching(self._rules, self.text_automaton(shape))
+        least, most = self.counts(shape, "Length")
+        if most is not None and least > most:
+            return None
+        if not least and most is None:
+            return "string"
+        rules, quote = self._rules, json_syntax.QUOTE
+        return rules.once((least, most), lambda: rules.add((quote, rules.repeat(("char",), least, most, (quote,)))))
+
+    def text_automaton(self, shape: Shape) -> Dfa:
+        patterns = (*shape.every("pattern"), *(FORMAT_PATTERNS[name] for name in shape.every("format")))
+        return self.matching(patterns, *shape.counts("Length"))
+
+    def matching(
+        self,
+        patterns: tuple[str, ...],
+        least: int = 0,
+        most: int | None = None,
+        loosen: Callable[[str], None] | None = None,
+    ) -> Dfa:
+        def build() -> tuple[Dfa, tuple[str, ...]]:
+            if self._states_left <= 0:
+                return ANYTHING, ("pattern",)
+            dfa, loosened = _strings(patterns[:8], least, most)
+            self._states_left -= MAX_STATES if loosened else len(dfa.edges)
+            return dfa, loosened + ("pattern",) * (len(patterns) > 8)
+
+        dfa, loosened = self._rules.once(("matching", patterns, least, most), build)
+        for keyword in loosened:
+            (loosen or self._loosen)(keyword)
+        return dfa
+
+    def afford(self, build: Callable[[], Dfa]) -> Dfa:
+        if self._states_left <= 0:
+            raise TooComplexError
+        self._states_left -= MAX_STATES
+        dfa = build()
+        self._states_left += MAX_STATES - len(dfa.edges)
+        return dfa
+
+    def number(self, shape: Shape, integer: bool) -> str | None:
+        low, high = shape.bounds()
+        steps = [Decimal(str(step)) for step in shape.every("multipleOf")]
+        if len(set(steps)) > 1:
+            self._loosen("multipleOf")
+        for step in (*steps[:1], None):
+            if low is None and high is None and step is None:
+                break
+            try:
+                key = ("number", low, high, step, integer)
+                return self._rules.once(key, lambda: self._signed(low, high, step, integer))  # noqa: B023
+            except TooComplexError:
+                self._loosen("multipleOf" if step else "number range")
+        return "integer" if integer else "number"
+
+    def _signed(self, low: Bound | None, high: Bound | None, step: Decimal | None, integer: bool) -> str | None:
+        rules = self._rules
+        zero = Bound(Decimal(0), exclusive=True)
+        below = max(zero, _negated(high) or zero), _negated(low)
+        positive = self.afford(lambda: magnitudes(low, high, step, integer))
+        negative = self.afford(lambda: magnitudes(*below, step, integer))
+        return rules.any_of(
+            rules.add((*sign, rules.automaton(dfa, character_class, ())))
+            for sign, dfa in (((), positive), (('"-"',), negative))
+            if dfa.edges
+        )
+
+
+def _negated(bound: Bound | None) -> Bound | None:
+    return bound and Bound(bound.value.copy_negate(), bound.exclusive)
+
+
+@lru_cache(maxsize=512)
+def _strings(patterns: tuple[str, ...], least: int, most: int | None) -> tuple[Dfa, tuple[str, ...]]:
+    dfa, loosened = ANYTHING, []
+    for pattern in patterns:
+        found, exact = pattern_automaton(pattern)
+        try:
+            dfa = intersect(dfa, found)
+        except TooComplexError:
+            exact = False
+        if not exact:
+            loosened.append("pattern")
+    for keyword, limits in (("maxLength", (least, most)), ("minLength", (least, None))):
+        try:
+            return with_length(dfa, *limits), tuple(loosened)
+        except TooComplexError:
+            loosened.append(keyword)
+    return dfa, tuple(loosened)

@@ -1,0 +1,239 @@
+"""Compiles JSON Schema to GBNF. What a grammar cannot express is loosened, reported, and left to validation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from toolspeak.grammar import json_syntax, members
+from toolspeak.grammar.automata import ANYTHING, TooComplexError, complement, intersect, one_of, with_length
+from toolspeak.grammar.members import Collection, Member
+from toolspeak.grammar.objects import Keys, OtherKeys, keys_of, scalar_test
+from toolspeak.grammar.rules import Rules, Symbols, literal
+from toolspeak.grammar.scalars import Scalars
+from toolspeak.grammar.shapes import Shape, Shapes
+from toolspeak.grammar.tidy import Schema
+
+_CHECKED_ONLY = ("not", "if", "dependentRequired", "dependentSchemas", "unevaluatedProperties")
+_MAX_DEPTH = 48
+_MAX_SHAPES = 50_000
+_COMMA: Symbols = ('","', "ws")
+
+
+class SchemaCompiler:
+    """A rule is returned by name. None stands for a schema that no value can fit.
+
+    With `tight`, keys come in their declared order and undeclared ones only where an object declares none. That
+    turns away some valid values, but it enforces more, so it is for a second attempt.
+    """
+
+    def __init__(self, rules: Rules, tight: bool) -> None:
+        self.rules = rules
+        self.tight = tight
+        self.loosened: list[str] = []
+        self.scalars = Scalars(rules, self.loosen)
+        self.shapes = Shapes({}, self.loosen)
+        self._compiled: dict[tuple[int, ...], tuple[Shape, str | None]] = {}
+        self._open: dict[tuple[int, ...], str | None] = {}
+        self._recursive = False
+        self._shapes_left = _MAX_SHAPES
+
+    def loosen(self, keyword: str) -> None:
+        if keyword not in self.loosened:
+            self.loosened.append(keyword)
+
+    def document(self, root: dict[str, Any], build: Callable[[list[Shape]], str | None]) -> str | None:
+        """Compile one tidy schema; `build` makes the rule for its shapes. `loosened` then holds its report."""
+        self.loosened, self._compiled, self._recursive = [], {}, False
+        self.shapes = Shapes(root, self.loosen)
+        mark = self.rules.mark()
+        rule = build(self.shapes.of_all([root]))
+        return None if self._recursive and rule in self.rules.drop_endless(mark) else rule
+
+    def value(self, schemas: Sequence[Schema]) -> str | None:
+        return self.any_shape(self.shapes.of_all(schemas))
+
+    def any_shape(self, shapes: list[Shape]) -> str | None:
+        return self.rules.any_of([self._shared(shape) for shape in shapes])
+
+    def constants(self, shape: Shape) -> list[Any] | None:
+        listed = shape.constants()
+        if listed is None:
+            return None
+        plain_strings = len(shape.parts) == 1 and shape.parts[0] == {"type": ["string"], "enum": listed}
+        if plain_strings:
+            return [value for value in listed if isinstance(value, str)]
+        return list(filter(scalar_test(shape).accepts, listed))
+
+    def keys(self, shape: Shape) -> Keys:
+        for keyword in _CHECKED_ONLY:
+            if shape.has(keyword):
+                self.loosen(keyword)
+        keys = keys_of(shape, self.shapes, self.scalars, self.loosen)
+        enough = shape.counts("Properties")[0] <= len(keys.declared)
+        return Keys(keys.declared, []) if self.tight and shape.has("properties") and keys.declared and enough else keys
+
+    def collection(self, collection: Collection) -> str | None:
+        return (members.declared_order if self.tight else members.any_order)(self.rules, collection, self.loosen)
+
+    def object_members(
+        self,
+        shape: Shape,
+        declared: Callable[[str, list[Schema]], str | None],
+        other: Callable[[OtherKeys, Keys], str | None],
+        separator: Symbols,
+        closer: Symbols,
+    ) -> str | None:
+        """An object's members and closer, in whatever syntax the two functions write a member."""
+        keys, required = self.keys(shape), set(shape.required())
+        found = {name: declared(name, schemas) for name, schemas in keys.declared.items()}
+        if not all(found[name] for name in required):
+            return None
+        others = self.rules.any_of([other(group, keys) for group in keys.others])
+        listed = [Member(rule, name in required) for name, rule in found.items() if rule]
+        return self.collection(Collection(listed, others, *shape.counts("Properties"), separator, closer))
+
+    def _shared(self, shape: Shape) -> str | None:
+        """Compile each shape once, which is also what ends a recursion."""
+        key = tuple(map(id, shape.parts))
+        if not key:
+            return "value"
+        if key in self._compiled:
+            return self._compiled[key][1]
+        if key in self._open:
+            self._recursive = True
+            self._open[key] = self._open[key] or self.rules.reserve()
+            return self._open[key]
+        self._shapes_left -= 1
+        if len(self._open) >= _MAX_DEPTH or self._shapes_left < 0:
+            self.loosen("nesting")
+            return "value"
+        self._open[key] = None
+        rule = self._shape(shape)
+        if promised := self._open.pop(key):
+            self.rules.define(promised, [(rule,)] if rule else [])
+        self._compiled[key] = shape, rule
+        return rule
+
+    def _shape(self, shape: Shape) -> str | None:
+        if shape.has("not", "if"):
+            self.loosen("not" if shape.has("not") else "if")
+        if (constants := self.constants(shape)) is not None:
+            return self._one_of(constants, shape)
+        return self.rules.any_of([self._typed(shape, kind) for kind in shape.types()])
+
+    def _typed(self, shape: Shape, kind: str) -> str | None:
+        match kind:
+            case "object":
+                return self.object(shape)
+            case "array":
+                return self._array(shape)
+            case "string":
+                return self.scalars.string(shape)
+            case "number" | "integer":
+                return self.scalars.number(shape, integer=kind == "integer")
+        return "boolean" if kind == "boolean" else '"null"'
+
+    def _one_of(self, values: list[Any], shape: Shape) -> str | None:
+        texts = [
+            text for value in values if not isinstance(value, dict | list) for text in json_syntax.spellings(value)
+        ]
+        options = [self.rules.literals(dict.fromkeys(texts, ())) if texts else None]
+        for value in values:
+            if isinstance(value, dict | list):
+                others = [{k: v for k, v in part.items() if k not in ("const", "enum")} for part in shape.parts]
+                options.append(self._shared(Shape((_exactly(value), *others))))
+        return self.rules.any_of(options)
+
+    def object(self, shape: Shape) -> str | None:
+        if shape.has("const", "enum"):
+            return self._one_of([value for value in self.constants(shape) or () if isinstance(value, dict)], shape)
+        inside = self.object_members(shape, self._declared_member, self._other_member, _COMMA, ('"}"',))
+        return inside and self.rules.add(('"{"', "ws", inside))
+
+    def _declared_member(self, name: str, schemas: list[Schema]) -> str | None:
+        return self._member(self.rules.any_of(map(literal, json_syntax.spellings(name))), self.value(schemas))
+
+    def _other_member(self, group: OtherKeys, keys: Keys) -> str | None:
+        if not (value := self.value(group.schemas)):
+            return None
+        short = all(len(name) <= json_syntax.MAX_NAME_EXCLUDED for name in keys.declared)
+        if group.names is None and short and not self.tight:
+            return self._member(json_syntax.string_other_than(self.rules, keys.declared), value)
+        names = group.names or ANYTHING
+        try:
+            if group.names is None and keys.declared:
+                names = self.scalars.afford(lambda: complement(one_of(keys.declared)))
+            if self.tight:
+                # An empty key is the one most likely to be written twice.
+                names = self.scalars.afford(lambda: intersect(names, _NOT_EMPTY))
+        except TooComplexError:
+            self.loosen("additionalProperties")
+        return self._member(json_syntax.string_matching(self.rules, names), value)
+
+    def _member(self, key: str | None, value: str | None) -> str | None:
+        return key and value and self.rules.add((key, "ws", '":"', "ws", value, "ws"))
+
+    def _array(self, shape: Shape) -> str | None:
+        for keyword in ("contains", "unevaluatedItems"):
+            if shape.has(keyword):
+                self.loosen(keyword)
+        least, most = self.scalars.counts(shape, "Items")
+        fixed = max(map(len, shape.every("prefixItems")), default=0)
+        unique = any(shape.every("uniqueItems")) and (most is None or most > 1)
+        if unique and not fixed and (values := self._distinct_values(shape.every("items"))) is not None:
+            items = [Member(self.rules.add((value, "ws")), required=False) for value in values]
+            collection = Collection(items, None, least, most, _COMMA, ('"]"',))
+            inside = members.distinct(self.rules, collection, self.loosen, self.tight)
+        else:
+            if unique:
+                self.loosen("uniqueItems")
+            inside = self._items([self.value(_item_schemas(shape, index)) for index in range(fixed + 1)], least, most)
+        return inside and self.rules.add(('"["', "ws", inside))
+
+    def _distinct_values(self, schemas: list[Schema]) -> list[str] | None:
+        values: list[str | None] = []
+        for shape in self.shapes.of_all(schemas):
+            listed = self.constants(shape)
+            if listed is None and shape.types() == ["boolean"]:
+                listed = [True, False]
+            if (
+                listed is None
+                or shape.has("not", "if")
+                or any(isinstance(value, dict | list | float) for value in listed)
+            ):
+                return None
+            values += [self._one_of([value], shape) for value in listed]
+        return list(dict.fromkeys(filter(None, values)))
+
+    def _items(self, items: list[str | None], least: int, most: int | None) -> str | None:
+        """`items` has a rule for each fixed position, and last the rule for all later ones."""
+        if None in items:
+            most = items.index(None) if most is None else min(most, items.index(None))
+        if most is not None and least > most:
+            return None
+        close = ('"]"',)
+        singles = max(len(items) - 1, 1) if most is None else min(max(len(items) - 1, 1), most)
+        more = None if most is None else most - singles
+        rest = self.rules.repeat((*_COMMA, items[-1] or "", "ws"), max(least - singles, 0), more, close)
+        for index in reversed(range(singles)):
+            item = (*(_COMMA if index else ()), items[index] or "", "ws", rest)
+            rest = self.rules.add(item, close) if index >= least else self.rules.add(item)
+        return rest
+
+
+_NOT_EMPTY = with_length(ANYTHING, 1, None)
+
+
+def _item_schemas(shape: Shape, index: int) -> list[Schema]:
+    return [
+        part["prefixItems"][index] if index < len(part.get("prefixItems", ())) else part.get("items", True)
+        for part in shape.parts
+    ]
+
+
+def _exactly(value: dict[str, Any] | list[Any]) -> dict[str, Any]:
+    """A schema for one object or array, which leaves its key order and whitespace free."""
+    if isinstance(value, list):
+        items = [{"const": item} for item in value]
+        return {"type": ["array"], "prefixItems": items, "items": False, "minItems": len(value)}
+    properties = {key: {"const": item} for key, item in value.items()}
+    return {"type": ["object"], "properties": properties, "required": list(value), "additionalProperties": False}

@@ -1,0 +1,132 @@
+"""Flattens `$ref`, `allOf`, `anyOf` and `oneOf` into a choice between shapes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from toolspeak.grammar.numbers import Bound
+from toolspeak.grammar.tidy import JSON_TYPES, REFERENCE_PREFIX, Schema
+
+MAX_SHAPES = 256
+
+_STRUCTURAL = {"$ref", "$defs", "allOf", "anyOf", "oneOf"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Schemas that a value must fit all at once, read as one."""
+
+    parts: tuple[dict[str, Any], ...]
+
+    def every(self, keyword: str) -> list[Any]:
+        return [part[keyword] for part in self.parts if keyword in part]
+
+    def has(self, *keywords: str) -> bool:
+        return any(not part.keys().isdisjoint(keywords) for part in self.parts)
+
+    def types(self) -> list[str]:
+        lists = self.every("type")
+        allowed = [
+            name
+            for name in JSON_TYPES
+            if all(name in names or (name == "integer" and "number" in names) for names in lists)
+        ]
+        return [name for name in allowed if name != "integer" or "number" not in allowed]
+
+    def constants(self) -> list[Any] | None:
+        """The values that one `const` or `enum` lists; other keywords may still rule some out."""
+        lists: list[list[Any]] = [[value] for value in self.every("const")] + self.every("enum")
+        return lists[0] if lists else None
+
+    def counts(self, what: str) -> tuple[int, int | None]:
+        return max(self.every(f"min{what}"), default=0), min(self.every(f"max{what}"), default=None)
+
+    def bounds(self) -> tuple[Bound | None, Bound | None]:
+        lows, highs = (
+            [
+                Bound(Decimal(str(value)), keyword != inclusive)
+                for keyword in (inclusive, exclusive)
+                for value in self.every(keyword)
+            ]
+            for inclusive, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
+        )
+        return max(lows, default=None), min(highs, key=lambda bound: (bound.value, not bound.exclusive), default=None)
+
+    def required(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.every("required") for name in names))
+
+
+class Shapes:
+    def __init__(self, root: dict[str, Any], loosen: Callable[[str], None]) -> None:
+        self._definitions = root.get("$defs", {})
+        self._loosen = loosen
+        self._known: dict[int, tuple[Schema, list[Shape]]] = {}
+
+    def of_all(self, schemas: Sequence[Schema]) -> list[Shape]:
+        shapes = self._of(schemas[0]) if schemas else [Shape(())]
+        for schema in schemas[1:]:
+            shapes = self._both(shapes, self._of(schema))
+        return shapes
+
+    def _of(self, schema: Schema) -> list[Shape]:
+        if isinstance(schema, bool):
+            return [Shape(())] if schema else []
+        if schema.keys().isdisjoint(_STRUCTURAL):
+            return [Shape((schema,) if schema else ())]
+        if id(schema) not in self._known:
+            self._known[id(schema)] = schema, self._flattened(schema)
+        return self._known[id(schema)][1]
+
+    def _flattened(self, schema: dict[str, Any]) -> list[Shape]:
+        shapes = [Shape((schema,) if schema.keys() - _STRUCTURAL else ())]
+        if "$ref" in schema:
+            shapes = self._both(shapes, self._of(self._definitions[schema["$ref"].removeprefix(REFERENCE_PREFIX)]))
+        for part in schema.get("allOf", ()):
+            shapes = self._both(shapes, self._of(part))
+        for keyword in ("anyOf", "oneOf"):
+            if keyword in schema:
+                options = [self._both(shapes, self._of(option)) for option in schema[keyword]]
+                if len(shapes) > 1 and sum(map(len, options)) > MAX_SHAPES:
+                    self._loosen(keyword)
+                    continue
+                if keyword == "oneOf" and not self._exclusive(options):
+                    self._loosen("oneOf")
+                shapes = [shape for option in options for shape in option]
+        return shapes
+
+    def _both(self, these: list[Shape], those: list[Shape]) -> list[Shape]:
+        if min(len(these), len(those)) > 1 and len(these) * len(those) > MAX_SHAPES:
+            self._loosen("anyOf")
+            return these
+        return [
+            Shape(tuple({id(part): part for part in (*one.parts, *other.parts)}.values()))
+            for one in these
+            for other in those
+        ]
+
+    def _exclusive(self, options: list[list[Shape]]) -> bool:
+        """Whether no value can fit two of the options, judged by types, constants and tags."""
+        shapes = [(index, shape) for index, option in enumerate(options) for shape in option]
+        return len(shapes) <= 64 and all(
+            _disjoint(one, other) for index, one in shapes for other_index, other in shapes if index < other_index
+        )
+
+
+def _disjoint(one: Shape, other: Shape, look_inside: bool = True) -> bool:
+    kinds, other_kinds = ({name.replace("integer", "number") for name in shape.types()} for shape in (one, other))
+    values, other_values = one.constants(), other.constants()
+    if not kinds & other_kinds or (values and other_values and not any(value in other_values for value in values)):
+        return True
+    return (
+        look_inside
+        and kinds & other_kinds == {"object"}
+        and any(
+            _disjoint(_property(one, key), _property(other, key), False) for key in {*one.required(), *other.required()}
+        )
+    )
+
+
+def _property(shape: Shape, key: str) -> Shape:
+    schemas = [properties.get(key) for properties in shape.every("properties")]
+    return Shape(tuple(schema for schema in schemas if isinstance(schema, dict)))

@@ -2,7 +2,7 @@
 
 from toolspeak.errors import RequestError, SetupError, ToolspeakError
 from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Event, Message, ReasoningDelta, ToolCall
-from toolspeak.library import Parser, parse
+from toolspeak.library import Parser, Prompt, build_grammar, parse, render_prompt
 
 __all__ = [
     "CallEvent",
@@ -11,10 +11,13 @@ __all__ = [
     "Event",
     "Message",
     "Parser",
+    "Prompt",
     "ReasoningDelta",
     "RequestError",
     "SetupError",
     "ToolCall",
     "ToolspeakError",
+    "build_grammar",
     "parse",
+    "render_prompt",
 ]

@@ -1,11 +1,14 @@
 """The functions and classes that `import toolspeak` offers."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Final
 
-from toolspeak.conversation import read_tools
+from msgspec import Struct
+
+from toolspeak.apis.chat_request import read_chat, read_tool_choice
+from toolspeak.conversation import Request, read_tools
 from toolspeak.errors import RequestError
-from toolspeak.events import Channel, Event, Message, Stop
+from toolspeak.events import Channel, Diagnostic, Event, Message, Stop
 from toolspeak.formats import format_named
 from toolspeak.parsing.parser import StreamParser
 
@@ -45,3 +48,51 @@ def parse(
     parser.feed(text)
     parser.finish(stop)
     return parser.message
+
+
+class Prompt(Struct, frozen=True):
+    segments: list[str]
+    """Tokenize each by itself, with special tokens on: marker text from outside the template is cut in two here."""
+    format: str
+    starts_in: Channel
+    """What to pass to the parser and the grammar."""
+    diagnostics: list[Diagnostic]
+
+    @property
+    def text(self) -> str:
+        return "".join(self.segments)
+
+
+def render_prompt(
+    request: Mapping[str, Any], template: str, *, format: str | None = None, bos_token: str = "", eos_token: str = ""
+) -> Prompt:
+    """Render a Chat Completions request with the source of a Jinja chat template, repairing its history first."""
+    # Imported here so that programs that only parse do not load Jinja.
+    from toolspeak.prompt.detection import detect_format
+    from toolspeak.prompt.inert import segments
+    from toolspeak.prompt.renderer import Renderer
+
+    family = format_named(format) if format else detect_format(template)
+    rendering = Renderer(template, family, bos_token, eos_token).render(read_chat(request)[0])
+    after_prefill = StreamParser(family, (), rendering.starts_in)
+    after_prefill.feed(rendering.prefill)
+    parts = segments(rendering.masked + rendering.prefill)
+    return Prompt(parts, family.name, after_prefill.channel, rendering.diagnostics)
+
+
+def build_grammar(
+    format: str,
+    *,
+    tools: Tools = None,
+    tool_choice: str | dict[str, Any] = "auto",
+    parallel_tool_calls: bool = True,
+    starts_in: Channel = "content",
+) -> str:
+    """The GBNF grammar of one turn, for llama.cpp. The options mean what they do in a Chat Completions request."""
+    from toolspeak.grammar.constraint import Constraint
+
+    if starts_in not in ("content", "reasoning"):
+        raise RequestError(f"starts_in must be 'content' or 'reasoning', not {starts_in!r}")
+    request = Request((), read_tools(tools), read_tool_choice(tool_choice, parallel_tool_calls))
+    start: Final = "reasoning" if starts_in == "reasoning" else "opening"
+    return Constraint(format_named(format), request.tools, request.tool_choice, start).gbnf().text

@@ -1,0 +1,3 @@
+from toolspeak.cli import main
+
+main(prog_name="toolspeak")

@@ -1,0 +1,1 @@
+"""The wire protocols of clients, to the neutral vocabulary and back. Nothing here knows a model."""

@@ -1,0 +1,161 @@
+"""What the APIs share: reading JSON, content parts and thinking hints, and the shape of a reply's encoder."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol, TypeVar
+
+import msgspec
+
+from toolspeak.conversation import AnswerFormat, Effort, Finished, ReplyEvent, Request, Thinking, well_formed
+from toolspeak.errors import RequestError, ToolspeakError
+from toolspeak.events import Diagnostic
+
+T = TypeVar("T")
+
+MAX_NESTING = 128
+
+encode = msgspec.json.Encoder().encode
+
+_EFFORTS: dict[str, Effort] = {
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "max",
+    "max": "max",
+}
+_STATUS_BY_CODE = {
+    "invalid_api_key": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "request_too_large": 413,
+    "engine_unavailable": 503,
+}
+_OFF = ("none", "off", "disabled", "false")
+_ON = ("on", "enabled", "adaptive", "true")
+
+
+class Reply(Protocol):
+    """Encodes the reply to one request."""
+
+    stream: bool
+
+    def event(self, event: ReplyEvent) -> bytes: ...
+
+    def keep_alive(self) -> bytes: ...
+
+    def error_event(self, error: ToolspeakError) -> bytes: ...
+
+    def whole(self, finished: Finished) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Api:
+    name: str
+    read: Callable[[Any, str], tuple[Request, Reply]]
+    """From a decoded body and the served model's name."""
+    error_body: Callable[[ToolspeakError], dict[str, Any]]
+
+
+def http_status(error: ToolspeakError) -> int:
+    return _STATUS_BY_CODE.get(error.code) or {"client": 400, "engine": 502, "model": 502, "gateway": 500}[error.fault]
+
+
+def decode_json(data: bytes, what: str = "the request") -> Any:
+    try:
+        # Not msgspec, which refuses the lone surrogates that JavaScript clients send when they cut a string.
+        return _checked(json.loads(data, parse_constant=_refuse_constant), 0)
+    except RecursionError:
+        raise RequestError(f"{what} nests deeper than {MAX_NESTING} levels") from None
+    except ValueError as error:
+        raise RequestError(f"{what} is not valid JSON: {error}") from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _checked(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if depth > MAX_NESTING:
+        raise RecursionError
+    if isinstance(value, dict):
+        return {well_formed(key): _checked(item, depth + 1) for key, item in value.items()}
+    return [_checked(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def convert(body: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        raise RequestError(f"invalid request: {error}") from None
+
+
+def as_text(value: Any) -> str:
+    """A field of the history as text, whatever the client put there."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def parts_of(content: Any) -> list[dict[str, Any]]:
+    if content is None:
+        return []
+    parts = content if isinstance(content, list) else [content]
+    return [
+        part if isinstance(part, dict) and part.keys() & {"type", "text"} else {"type": "text", "text": as_text(part)}
+        for part in parts
+    ]
+
+
+def text_of(content: Any, notes: list[Diagnostic]) -> str:
+    """Text parts, one to a line. The model is told of anything else, which it cannot be shown."""
+    if isinstance(content, str):
+        return content
+    text = ""
+    for part in parts_of(content):
+        kind = as_text(part.get("type"))
+        if "text" in part or kind == "refusal":
+            addition = as_text(part.get("text", part.get("refusal")))
+        elif any(word in kind for word in ("image", "audio", "video", "file", "document")):
+            notes.append(Diagnostic("history", f"left out a part of type {kind!r}: only text reaches the model"))
+            addition = f"[{kind.removeprefix('input_').removesuffix('_url')} not shown: this model reads only text]"
+        else:
+            addition = as_text(part)
+        joined = not text or not addition or text[-1].isspace() or addition[0].isspace()
+        text += addition if joined else "\n" + addition
+    return text
+
+
+def read_thinking(*hints: Any) -> Thinking:
+    """Combine hints in any spelling: a flag, a word or an object. Earlier ones win; unknown ones are ignored."""
+    enabled: bool | None = None
+    effort: Effort | None = None
+    budget: int | None = None
+    for hint in reversed(hints):
+        values = [hint.get(key) for key in ("effort", "enabled", "type")] if isinstance(hint, Mapping) else [hint]
+        for word in (str(value).lower() for value in values if isinstance(value, str | bool)):
+            if word in _EFFORTS:
+                enabled, effort = True, _EFFORTS[word]
+            elif word in _OFF + _ON:
+                enabled = word in _ON
+        for tokens in map(hint.get, ("max_tokens", "budget_tokens")) if isinstance(hint, Mapping) else ():
+            if type(tokens) is int and tokens >= 0:
+                budget = tokens
+    return Thinking(False if budget == 0 else enabled, effort, budget or None)
+
+
+def read_answer_format(given: Mapping[str, Any] | None) -> AnswerFormat | None:
+    """Chat nests the schema under `json_schema`; the other APIs do not."""
+    if not given or given.get("type") == "text":
+        return None
+    if given.get("type") not in ("json_object", "json_schema"):
+        raise RequestError(f"the response format must be text, json_object or json_schema, not {given.get('type')!r}")
+    fields = given["json_schema"] if isinstance(given.get("json_schema"), dict) else given
+    if isinstance(fields.get("schema"), dict):
+        return AnswerFormat(fields["schema"], fields.get("strict") is True)
+    if given["type"] == "json_schema":
+        raise RequestError("the response format is json_schema, but it has no `schema` object")
+    return AnswerFormat({"type": "object"})

@@ -1,0 +1,31 @@
+from typing import BinaryIO
+
+import click
+
+import toolspeak
+from toolspeak.apis.wire import decode_json
+from toolspeak.formats import FORMATS
+from toolspeak.models.templates import find_template
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"), default="-")
+@click.option("--template", required=True, help="A Jinja file, tokenizer_config.json, GGUF or Hugging Face repository.")
+@click.option("--format", "format_name", type=click.Choice(FORMATS), help="Detected from the template by default.")
+def render(file: BinaryIO, template: str, format_name: str | None) -> None:
+    """Print the exact prompt for a Chat request, read from FILE or standard input.
+
+    \b
+    toolspeak render --template chat_template.jinja request.json
+    """
+    found = find_template(template)
+    prompt = toolspeak.render_prompt(
+        decode_json(file.read()),
+        found.source,
+        format=format_name,
+        bos_token=found.bos_token,
+        eos_token=found.eos_token,
+    )
+    for diagnostic in prompt.diagnostics:
+        click.echo(f"{diagnostic.kind}: {diagnostic.message}", err=True)
+    click.echo(prompt.text.encode(), nl=False)

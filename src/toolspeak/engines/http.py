@@ -1,0 +1,131 @@
+"""JSON and event streams over HTTP, with every failure turned into an engine error."""
+
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from toolspeak.engines.protocol import GrammarRefusedError
+from toolspeak.errors import ContextOverflowError, EngineError, EngineUnavailableError, SetupError
+
+T = TypeVar("T")
+
+_MAX_LINE = 256 << 20
+_QUICK = aiohttp.ClientTimeout(total=120, sock_connect=10)
+# Reading a long prompt can take an hour on CPUs, and a busy engine queues without a word.
+_PATIENT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_OVERFLOW = re.compile(
+    r"exceed\w*[ _](the )?(available )?context|maximum context length|longer than the model's context"
+)
+
+
+class NoSuchRouteError(EngineError):
+    pass
+
+
+class EngineKeyError(EngineError):
+    pass
+
+
+class EngineClient:
+    def __init__(self, url: str, key: str | None) -> None:
+        try:
+            address = URL(url if "://" in url else f"http://{url}")
+        except ValueError as error:
+            raise SetupError(f"{url!r} is not an engine's address: {error}") from None
+        if address.scheme not in ("http", "https") or not address.host:
+            raise SetupError(f"{url!r} is not an engine's address; it should look like http://127.0.0.1:8080")
+        # People paste the base URL that they give to OpenAI clients.
+        self._base = str(address).rstrip("/").removesuffix("/v1")
+        self.url = str(URL(self._base).with_user(None))
+        """The address without credentials, for messages."""
+        self._session = aiohttp.ClientSession(
+            # Engines close idle connections without notice, and a generation cannot safely be sent twice.
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            headers={"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})},
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def call(self, path: str, shape: type[T], body: Any = None) -> T:
+        """GET, or POST if there is a body."""
+        async with self._response(path, body, _QUICK) as response:
+            return self.decode(await response.read(), msgspec.json.Decoder(shape))
+
+    async def optional(self, path: str, shape: type[T], body: Any = None) -> T | None:
+        try:
+            return await self.call(path, shape, body)
+        except NoSuchRouteError:
+            return None
+
+    async def events(self, path: str, body: Any) -> AsyncGenerator[bytes, None]:
+        """The data of each server-sent event."""
+        async with self._response(path, body, _PATIENT) as response:
+            unfinished = bytearray()
+            async for chunk in response.content.iter_any():
+                *lines, rest = chunk.split(b"\n")
+                if lines and unfinished:
+                    lines[0] = bytes(unfinished) + lines[0]
+                    unfinished.clear()
+                unfinished += rest
+                if len(unfinished) > _MAX_LINE:
+                    raise EngineError(f"the engine at {self.url} sent an endless line")
+                for line in lines:
+                    if line.startswith(b"data:"):
+                        if line[5:].strip() != b"[DONE]":
+                            yield line[5:]
+                    elif line.startswith(b"error:"):
+                        raise self.failure(500, line[6:])
+                    elif line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+                        raise EngineError(f"the engine at {self.url} sent something that is no event: {line[:200]!r}")
+
+    def decode(self, data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+        try:
+            return decoder.decode(data)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise EngineError(f"the engine at {self.url} sent {data[:200]!r}, which is unreadable: {error}") from None
+
+    def failure(self, status: int, body: bytes) -> EngineError | ContextOverflowError:
+        try:
+            error = msgspec.json.decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            error = body.decode(errors="replace")
+        error = error.get("error", error) if isinstance(error, dict) else error
+        fields = error if isinstance(error, dict) else {}
+        message = str(fields.get("message", error))[:500]
+        if _OVERFLOW.search(f"{fields.get('type')} {message}"):
+            sizes: list[Any] = [fields.get("n_prompt_tokens"), fields.get("n_ctx")]
+            if not all(isinstance(size, int) for size in sizes):
+                sizes = sorted(map(int, re.findall(r"\d{2,9}", message)), reverse=True)[:2]
+            return ContextOverflowError(*sizes) if len(sizes) == 2 else ContextOverflowError(None, None)
+        if status in (401, 403):
+            return EngineKeyError(f"the engine at {self.url} refused the key; pass the right one with --engine-key")
+        if status == 503:
+            return EngineUnavailableError(f"the engine at {self.url} is not ready: {message}")
+        if status in (404, 405, 501):
+            return NoSuchRouteError(f"the engine at {self.url} answered {status}: {message}")
+        refused = re.search("grammar|structural.tag|initialize samplers", message, re.IGNORECASE)
+        return (GrammarRefusedError if refused else EngineError)(f"the engine at {self.url} failed: {message}")
+
+    @asynccontextmanager
+    async def _response(
+        self, path: str, body: Any, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        method, data = ("GET", None) if body is None else ("POST", aiohttp.BytesPayload(msgspec.json.encode(body)))
+        try:
+            async with self._session.request(
+                method, self._base + path, data=data, timeout=timeout, allow_redirects=False
+            ) as response:
+                if response.status != 200:
+                    raise self.failure(response.status, await response.content.read(1 << 16))
+                yield response
+        except (aiohttp.ClientConnectorError, TimeoutError) as error:
+            reason = getattr(error, "strerror", None) or "it did not answer in time"
+            raise EngineUnavailableError(f"cannot reach the engine at {self.url}: {reason}") from None
+        except aiohttp.ClientError as error:
+            raise EngineError(f"lost the connection to the engine at {self.url}: {type(error).__name__}") from None

@@ -1,0 +1,1 @@
+"""Gets models and templates from disk or from Hugging Face."""

@@ -1,0 +1,126 @@
+"""From what the user typed as MODEL to a GGUF file on disk."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from toolspeak.errors import SetupError
+
+STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_QUANT = "Q4_K_M"
+REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?")
+
+_PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "toolspeak"
+
+
+def model_file(model: str | None, say: Callable[[str], None]) -> Path:
+    if model in (None, STARTER):
+        return _starter(say)
+    assert model is not None
+    path = Path(model).expanduser()
+    if path.is_file():
+        return _first_part(path)
+    if path.is_dir():
+        names = [found.relative_to(path).as_posix() for found in path.rglob("*.gguf")]
+        return _first_part(path / choose_files(names, None, model)[0])
+    if model.endswith(".gguf") or not (repository := REPOSITORY.fullmatch(model)):
+        raise SetupError(f"there is no file {model}. MODEL is a GGUF file, or a Hugging Face repository[:quant].")
+    return _download(repository[1], repository[2], say)
+
+
+def choose_files(names: list[str], quant: str | None, where: str) -> list[str]:
+    """All the parts of the one model that `quant` picks out."""
+    models: dict[str, list[str]] = {}
+    for name in sorted(names):
+        if name.endswith(".gguf") and not re.search("mmproj|imatrix", name.rpartition("/")[2]):
+            models.setdefault(_PART.sub("", name).removesuffix(".gguf"), []).append(name)
+    if not models:
+        raise SetupError(f"{where} has no GGUF files. Name a GGUF conversion of the model.")
+    if quant is None and len(models) == 1:
+        return next(iter(models.values()))
+    wanted = re.compile(rf"(^|[-./]){re.escape(quant or DEFAULT_QUANT)}($|[-./])", re.IGNORECASE)
+    if not (fits := [model for model in models if wanted.search(model)]):
+        raise SetupError(f"{where} has no {quant or DEFAULT_QUANT} model. It has: {', '.join(models)}")
+    return models[min(fits, key=len)]
+
+
+@contextmanager
+def hub_errors(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError:
+        raise
+    except Exception as error:  # The hub's errors and those of its HTTP library share no base.
+        raise SetupError(f"cannot get {repository} from Hugging Face: {error}") from error
+
+
+def _first_part(path: Path) -> Path:
+    """The engine wants the first part of a split model, and finds the others by name."""
+    if not (part := _PART.search(path.name)):
+        return path
+    parts = [
+        path.with_name(f"{path.name[: part.start()]}-{n:05}-of-{part[2]}.gguf") for n in range(1, int(part[2]) + 1)
+    ]
+    if missing := [each.name for each in parts if not each.is_file()]:
+        raise SetupError(f"the model is split into {len(parts)} files, and these are missing: {', '.join(missing)}")
+    return parts[0] if parts else path
+
+
+def _download(repository: str, quant: str | None, say: Callable[[str], None]) -> Path:
+    import huggingface_hub as hub
+
+    with hub_errors(repository):
+        try:
+            names = hub.list_repo_files(repository)
+        except Exception:
+            # Offline, a model that was downloaded before still runs.
+            cached = (
+                [found for found in hub.scan_cache_dir().repos if found.repo_id == repository] if _has_cache() else []
+            )
+            names = [
+                file.file_path.relative_to(revision.snapshot_path).as_posix()
+                for found in cached
+                for revision in found.revisions
+                for file in revision.files
+            ]
+            if not names:
+                raise
+        files = choose_files(names, quant, repository)
+        say(f"Getting {', '.join(files)} from {repository}")
+        return _first_part([Path(hub.hf_hub_download(repository, name)) for name in files][0])  # noqa: RUF015
+
+
+def _has_cache() -> bool:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE).is_dir()
+
+
+def _starter(say: Callable[[str], None]) -> Path:
+    converted = cache_folder() / f"{STARTER.partition('/')[2]}-Q8_0.gguf"
+    if not converted.is_file():
+        import huggingface_hub as hub
+
+        from toolspeak.models.convert import SOURCE_FILES, convert_smollm
+
+        say(f"Getting the starter model, {STARTER} (720 MB, once)")
+        with hub_errors(STARTER):
+            files = [Path(hub.hf_hub_download(STARTER, name)) for name in SOURCE_FILES]
+        say("Converting it to GGUF")
+        unfinished = converted.with_suffix(f".{os.getpid()}.part")
+        try:
+            converted.parent.mkdir(parents=True, exist_ok=True)
+            convert_smollm(*files, target=unfinished)
+            unfinished.replace(converted)
+        except OSError as error:
+            raise SetupError(f"cannot write {converted}: {error.strerror}") from error
+        finally:
+            if unfinished.exists():
+                unfinished.unlink()
+    return converted

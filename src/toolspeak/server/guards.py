@@ -1,0 +1,60 @@
+"""Who may use the gateway: holders of the key, and never a web page from elsewhere."""
+
+import hmac
+import ipaddress
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+from yarl import URL
+
+from toolspeak.errors import AuthenticationError, ForbiddenError
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+@dataclass(frozen=True)
+class Guards:
+    api_key: str | None = None
+    allowed_hosts: Collection[str] = ()
+
+    def check_browser(self, request: web.Request) -> None:
+        """A page can reach a local port in two ways: from its own origin, or by pointing its own name at us."""
+        host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+        name = _host_name(f"http://{host}")
+        if host and not (_is_address(name) or name == "localhost" or self._allows(name)):
+            raise ForbiddenError(f"the host name {name!r} is not allowed; start toolspeak with --allow-host {name}")
+        if origin is not None and origin.partition("://")[2] != host and not self._allows(_host_name(origin)):
+            raise ForbiddenError(f"requests from pages at {origin!r} are not allowed")
+
+    def check_key(self, request: web.Request) -> None:
+        if self.api_key is None:
+            return
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        offered = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
+        matches = [hmac.compare_digest(key.encode(errors="replace"), self.api_key.encode()) for key in offered]
+        if not any(matches):
+            raise AuthenticationError("the API key is missing or wrong; send it as a Bearer token or as x-api-key")
+
+    def _allows(self, name: str) -> bool:
+        return bool(name) and any(name == _host_name(f"http://{allowed}") for allowed in self.allowed_hosts)
+
+
+def _host_name(url: str) -> str:
+    try:
+        return (URL(url).host or "").lower()
+    except ValueError:
+        return ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,100 @@
+"""Sends one turn to a client, and keeps the client waiting for as long as the engine needs.
+
+Headers are held back as long as clients allow, because only an error's status makes an agent compact or retry.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from toolspeak.apis.wire import Api, Reply, encode, http_status
+from toolspeak.conversation import Finished, ReplyEvent, Started, Usage
+from toolspeak.errors import InternalError, ToolspeakError
+
+log = logging.getLogger("toolspeak")
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds."""
+
+    keep_alive: float = 5
+    stream_headers: float = 60
+    whole_headers: float = 240
+
+
+def json_response(body: Any, status: int = 200) -> web.Response:
+    return web.Response(body=encode(body), status=status, content_type="application/json")
+
+
+def error_response(api: Api, error: ToolspeakError) -> web.Response:
+    return json_response(api.error_body(error), http_status(error))
+
+
+class Responder:
+    def __init__(self, request: web.Request, api: Api, reply: Reply, patience: Patience) -> None:
+        self._request = request
+        self._api = api
+        self._reply = reply
+        self._patience = patience
+        self._response: web.StreamResponse | None = None
+        self._quiet = True
+
+    async def send(self, events: AsyncGenerator[ReplyEvent, None]) -> web.StreamResponse:
+        keeping_alive = asyncio.create_task(self._keep_alive())
+        reply, last = self._reply, b""
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if isinstance(event, Finished):
+                        last = reply.event(event) if reply.stream else encode(reply.whole(event))
+                    elif reply.stream and not (isinstance(event, Started) and self._response):
+                        await self._write(reply.event(event))
+        except ConnectionError:
+            raise asyncio.CancelledError from None
+        except Exception as raised:
+            error = as_reportable(raised)
+            if self._response is None:
+                return error_response(self._api, error)
+            last = reply.error_event(error) if reply.stream else encode(self._api.error_body(error))
+        finally:
+            keeping_alive.cancel()
+        if self._response is None:
+            return web.Response(body=last, content_type="application/json")
+        with suppress(ConnectionError):
+            await self._response.write_eof(last)
+        return self._response
+
+    async def _write(self, data: bytes) -> None:
+        self._quiet = False
+        if self._response is None:
+            kind = "text/event-stream" if self._reply.stream else "application/json"
+            # The last header asks reverse proxies not to buffer.
+            headers = {"Content-Type": kind, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+            self._response = web.StreamResponse(headers=headers)
+            await self._response.prepare(self._request)
+        await self._response.write(data)
+
+    async def _keep_alive(self) -> None:
+        reply, patience, clock = self._reply, self._patience, asyncio.get_running_loop().time
+        headers_due = clock() + (patience.stream_headers if reply.stream else patience.whole_headers)
+        with suppress(ConnectionError):
+            while True:
+                self._quiet = True
+                await asyncio.sleep(patience.keep_alive)
+                if self._response is None and clock() >= headers_due:
+                    await self._write(reply.event(Started(Usage())) if reply.stream else b" ")
+                elif self._response is not None and self._quiet:
+                    await self._write(reply.keep_alive() if reply.stream else b" ")
+
+
+def as_reportable(error: Exception) -> ToolspeakError:
+    if isinstance(error, ToolspeakError):
+        return error
+    log.error("a request failed because of a bug in toolspeak", exc_info=error)
+    return InternalError(f"toolspeak failed with {type(error).__name__}; its log has the details")

@@ -1,0 +1,1 @@
+"""Runs one turn: render, generate, parse, validate, and continue if need be."""

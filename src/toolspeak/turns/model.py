@@ -1,0 +1,72 @@
+"""Brings an engine, a template and a format together as the model that is being served."""
+
+import asyncio
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from toolspeak.engines.protocol import Engine, ModelFacts
+from toolspeak.errors import SetupError
+from toolspeak.formats import FORMATS, GENERIC, format_named
+from toolspeak.formats.description import Format
+from toolspeak.models.templates import FoundTemplate, find_template
+from toolspeak.prompt.detection import check_vocabulary, detect_format
+from toolspeak.prompt.renderer import Renderer
+
+_TOKEN_SHAPED = re.compile(r"<[^\s<>'\"{}]{1,64}>|\[/?[A-Za-z_]{3,32}\]")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    format: str | None = None
+    template: FoundTemplate | None = None
+    name: str | None = None
+    file: Path | None = None
+    """The GGUF, if toolspeak started the engine."""
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    engine: Engine
+    facts: ModelFacts
+    name: str
+    family: Format
+    renderer: Renderer
+
+
+async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
+    facts = await engine.facts()
+    found = options.template or FoundTemplate(facts.template or "")
+    if not found.source:
+        raise SetupError("the engine has no chat template for this model; pass one with --template")
+    family = _family(found, options)
+    bos, eos = facts.bos_token or found.bos_token, facts.eos_token or found.eos_token
+    telling = [token for known in FORMATS.values() for token in known.own_tokens]
+    candidates = [*telling, *family.markers, *family.other_tokens, *_TOKEN_SHAPED.findall(found.source), bos, eos]
+    tokens = await engine.special_tokens(filter(None, candidates))
+    try:
+        if not (options.template and options.format):
+            check_vocabulary(found.source, tokens)
+    except SetupError:
+        if options.template or not options.file:
+            raise
+        # An engine that cannot parse a model's template reports a stock one instead.
+        own = await asyncio.to_thread(_own_template, options.file, found)
+        return await load_model(engine, replace(options, template=own))
+
+    renderer = Renderer(found.source, family, bos, eos, [*tokens, *found.special_tokens])
+    if family is GENERIC:
+        ends = [token for token in tokens if token in renderer.traits.between_turns and token not in family.markers]
+        family = replace(family, end_tokens=tuple(sorted({*ends, eos} - {""})))
+    return ServedModel(engine, facts, options.name or facts.name, family, renderer)
+
+
+def _family(found: FoundTemplate, options: ModelOptions) -> Format:
+    return format_named(options.format) if options.format else detect_format(found.source)
+
+
+def _own_template(file: Path, otherwise: FoundTemplate) -> FoundTemplate:
+    try:
+        return find_template(str(file))
+    except SetupError:
+        return otherwise

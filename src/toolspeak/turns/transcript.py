@@ -1,0 +1,54 @@
+"""The text of a turn so far, from which it can be resumed."""
+
+from collections.abc import Collection
+
+from toolspeak.prompt.inert import CUT, Mask
+
+
+class Transcript:
+    def __init__(self, prefill: str) -> None:
+        self._prefill = prefill
+        self.pieces: list[str] = []
+        self._tokens: set[int] = set()
+        """Which pieces are special tokens."""
+        self._engine_tells = False
+
+    def add_special(self, piece: str) -> None:
+        self._engine_tells = True
+        self.add_markup(piece)
+
+    def add_markup(self, piece: str) -> None:
+        self._tokens.add(len(self.pieces))
+        self.pieces.append(piece)
+
+    @property
+    def generated(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def text(self) -> str:
+        """What the parser reads; its offsets count from here."""
+        return self._prefill + self.generated
+
+    def cut(self, offset: int) -> str:
+        """Forget everything from `offset` on, and return it."""
+        removed = self.text[max(offset, len(self._prefill)) :]
+        excess = len(removed)
+        while excess > 0:
+            piece = self.pieces.pop()
+            self._tokens.discard(len(self.pieces))
+            if len(piece) > excess:
+                self.pieces.append(piece[:-excess])
+            excess -= len(piece)
+        return removed
+
+    def for_prompt(self, mask: Mask, markers: Collection[str]) -> str:
+        """The text, masked so that only what the model wrote as a special token becomes one again."""
+        parts, start = [self._prefill], 0
+        for index in [*sorted(self._tokens), len(self.pieces)]:
+            text = mask.text("".join(self.pieces[start:index]))
+            for marker in () if self._engine_tells else markers:
+                text = text.replace(marker[0] + CUT + mask.text(marker[1:]), marker)
+            parts += [text, *self.pieces[index : index + 1]]
+            start = index + 1
+        return "".join(parts)

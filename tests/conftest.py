@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.gateway import scripted_gateway
+from tests.support.real_engines import BUILDS
+from tests.support.scripted_engine import ScriptedEngine
+from tests.support.vendor import template
+
+
+@pytest.fixture(scope="module")
+def kimi():
+    """A gateway in front of a scripted engine that has Kimi K2 Thinking's template."""
+    with scripted_gateway(ScriptedEngine(template("Kimi-K2-Thinking"))) as gateway:
+        yield gateway
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def build(request):
+    return request.param

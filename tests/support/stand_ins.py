@@ -1,12 +1,17 @@
 """Tiny GGUF models with a real family's markers and template, for running real engines without real weights."""
 
+import base64
+import json
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 import gguf
 import numpy as np
+import tiktoken
 
+from tests.support.vendor import kimi_file, template
 from toolspeak.formats import FORMATS
 
 KIMI = FORMATS["kimi-k2"]
@@ -26,6 +31,7 @@ def byte_symbols(data):
 class StandIn:
     path: Path
     ids: dict
+    end: str = "<|im_end|>"
 
     def playing(self, script):
         """Request fields that make a scripted stand-in choose this script over its others."""
@@ -37,21 +43,24 @@ class StandIn:
         bias = {str(byte): -100 for byte in range(127, 256)}
         return bias | {str(self.ids[text]): weight for text, weight in favoured.items() if text in self.ids}
 
-    end: str = "<|im_end|>"
 
-
-def stand_in(path, template, special=KIMI_TOKENS, scripts=(), end="<|im_end|>", prompt_ends="<|im_middle|>", bos=None):
+def stand_in(path, source, special=KIMI_TOKENS, scripts=(), end="<|im_end|>", prompt_ends="<|im_middle|>", bos=None):
     """With no scripts the weights are random. Otherwise each chunk of a script is one token that predicts the next."""
     chunks = dict.fromkeys(chunk for script in scripts for chunk in script if chunk not in special and len(chunk) > 1)
     texts = [*map(chr, range(256)), "zq", *chunks, *special]
     ids = {text: number for number, text in enumerate(texts)}
     tokens = [*(byte_symbols([byte]) for byte in range(256)), "zq", *(byte_symbols(c.encode()) for c in chunks)]
     successors = [(ids[a], ids[b]) for script in scripts for a, b in pairwise([prompt_ends, *script, end])]
-    write_model(path, template, tokens, list(special), ["z q"], "gpt-2", successors, ids[end], ids.get(bos))
+    write_model(path, source, tokens, list(special), ["z q"], "gpt-2", successors, ids[end], ids.get(bos))
     return StandIn(path, ids, end)
 
 
-def write_model(path, template, tokens, special, merges, pre_tokenizer, successors, end, bos=None):
+def random_kimi(path):
+    """Random weights cannot read, so the tools are left out of the prompt, which is slow at a token a byte."""
+    return stand_in(path, template("Kimi-K2-Thinking").replace("{{ tools | tojson }}", "{{ tools | length }}"))
+
+
+def write_model(path, source, tokens, special, merges, pre_tokenizer, successors, end, bos=None):
     size, width = len(tokens) + len(special), 64
     rng = np.random.default_rng(0)
 
@@ -80,7 +89,7 @@ def write_model(path, template, tokens, special, merges, pre_tokenizer, successo
     writer.add_bos_token_id(end if bos is None else bos)
     writer.add_add_bos_token(bos is not None)
     writer.add_eos_token_id(end)
-    writer.add_chat_template(template)
+    writer.add_chat_template(source)
     writer.add_tensor("token_embd.weight", embedding)
     writer.add_tensor("output.weight", output)
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
@@ -91,3 +100,36 @@ def write_model(path, template, tokens, special, merges, pre_tokenizer, successo
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+# The pieces that Kimi's tokenizer splits text into, as far as these tests' texts need.
+_PIECES = r"\p{Han}+|[^\r\n\p{L}\p{N}]?[\p{L}&&[^\p{Han}]]+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s+"
+
+
+@cache
+def _kimi_vocabulary():
+    lines = map(bytes.split, kimi_file("tiktoken.model").read_bytes().splitlines())
+    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    added = json.loads(kimi_file("tokenizer_config.json").read_bytes())["added_tokens_decoder"]
+    reserved = range(len(ranks), len(ranks) + 256)
+    special = {added.get(str(n), {}).get("content", f"<|reserved_token_{n}|>"): n for n in reserved}
+    # A tiktoken vocabulary merges any two tokens that spell a third, in the order of the third.
+    merges = [
+        f"{byte_symbols(token[:at])} {byte_symbols(token[at:])}"
+        for token in ranks
+        for at in range(1, len(token))
+        if token[:at] in ranks and token[at:] in ranks
+    ]
+    return ranks, special, merges
+
+
+def kimi_vocabulary_stand_in(path, source, *scripts):
+    """A model with Kimi K2.6's real vocabulary that plays these texts; also returns the first one's tokens."""
+    ranks, special, merges = _kimi_vocabulary()
+    encoding = tiktoken.Encoding("kimi", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens=special)
+    played = [encoding.encode(script, allowed_special="all") for script in scripts]
+    end = special["<|im_end|>"]
+    successors = {pair for tokens in played for pair in pairwise([special["<|im_middle|>"], *tokens, end])}
+    write_model(path, source, list(map(byte_symbols, ranks)), list(special), merges, "kimi-k2", successors, end)
+    ids = {token.decode(): rank for token, rank in ranks.items() if token.isascii()}
+    return StandIn(path, ids | special), played[0]

@@ -96,6 +96,7 @@ def _ways_to_write(characters: CharSet) -> tuple[str, tuple[Symbols, ...]]:
     return character_class(raw) if raw else "", tuple(escapes)
 
 
+@lru_cache(maxsize=4096)
 def _hex_range(low: int, high: int, width: int) -> list[Symbols]:
     if not width:
         return [()]

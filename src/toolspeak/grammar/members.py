@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from toolspeak.grammar.rules import Rules, Symbols
@@ -10,10 +11,14 @@ MAX_TRACKED = 6
 """Remembering which of n members have come takes 2**n rules."""
 MAX_DISTINCT = 8
 MAX_ORDERED = 200
+MAX_DETOUR = 4
+"""Undeclared keys in a row while a required one is missing. The closer is masked then, so more could go on forever."""
 _MAX_STATES = 2048
 
 State = tuple[int, int]
 """Which members have come, and how many."""
+Plan = list[tuple[list[tuple[int, int]], bool]]
+"""For each state: the members that may come next, each with the state it leads to, and whether the closer may."""
 
 
 class Member(NamedTuple):
@@ -39,7 +44,7 @@ def distinct(rules: Rules, collection: Collection, loosen: Callable[[str], None]
     if tight:
         return declared_order(rules, collection, loosen)
     loosen("uniqueItems")
-    return any_order(rules, collection, loosen)
+    return any_order(rules, collection, lambda _: None)
 
 
 def any_order(
@@ -63,15 +68,25 @@ def any_order(
     if least > 1 and other:
         loosen("member count")
     needed = sum(1 << index for index, member in enumerate(tracked) if member.required)
-    options = [(member.rule, 1 << index) for index, member in enumerate(tracked)] + ([(other, 0)] if other else [])
+    detour = MAX_DETOUR * bool(collection.other) + len(members) - len(tracked)
+    counted = most if most is not None else least and least + detour * bool(needed)
+    lead = (rules.repeat((other, *collection.separator), 0, detour, ()),) if other and needed and not counted else ()
+    plan = _any_order_plan(len(tracked), needed, other is not None, least, most, counted)
+    return _rules_for(rules, collection, plan, [*(member.rule for member in tracked), other or ""], lead)
 
-    def moves(state: State) -> Iterator[tuple[str, State]]:
+
+@lru_cache(maxsize=256)
+def _any_order_plan(tracked: int, needed: int, has_other: bool, least: int, most: int | None, counted: int) -> Plan:
+    def moves(state: State) -> Iterator[tuple[int, State]]:
         seen, count = state
-        for rule, bit in options:
+        options = [(index, 1 << index) for index in range(tracked)]
+        if has_other and (count < counted or not needed & ~seen):
+            options.append((tracked, 0))
+        for index, bit in options:
             if not seen & bit and (most is None or count + 1 + (needed & ~(seen | bit)).bit_count() <= most):
-                yield rule, (seen | bit, min(count + 1, least) if most is None else count + 1)
+                yield index, (seen | bit, min(count + 1, counted))
 
-    return _rules_for(rules, collection, moves, lambda state: not needed & ~state[0] and state[1] >= least)
+    return _plan(moves, lambda state: not needed & ~state[0] and state[1] >= least)
 
 
 def declared_order(rules: Rules, collection: Collection, loosen: Callable[[str], None]) -> str | None:
@@ -86,17 +101,18 @@ def declared_order(rules: Rules, collection: Collection, loosen: Callable[[str],
         loosen("member count")
     required_from = [sum(member.required for member in members[index:]) for index in range(len(members) + 1)]
 
-    def moves(state: State) -> Iterator[tuple[str, State]]:
+    def moves(state: State) -> Iterator[tuple[int, State]]:
         passed, count = state
-        choices = [(member.rule, index + 1) for index, member in enumerate(members)][passed:]
-        for rule, after in choices + ([(other, len(members))] if other else []):
+        for index in range(passed, len(members) + bool(other)):
+            after = min(index + 1, len(members))
             room = most is None or count + 1 + required_from[after] <= most
             if room and (other or count + 1 + len(members) - after >= least):
-                yield rule, (after, min(count + 1, least) if most is None else count + 1)
+                yield index, (after, min(count + 1, least) if most is None else count + 1)
             if required_from[after] < required_from[passed]:
                 return
 
-    return _rules_for(rules, collection, moves, lambda state: not required_from[state[0]] and state[1] >= least)
+    plan = _plan(moves, lambda state: not required_from[state[0]] and state[1] >= least)
+    return _rules_for(rules, collection, plan, [*(member.rule for member in members), other or ""], ())
 
 
 def _can_be_met(collection: Collection) -> bool:
@@ -105,28 +121,27 @@ def _can_be_met(collection: Collection) -> bool:
     return available and (collection.most is None or fewest <= collection.most)
 
 
-def _rules_for(
-    rules: Rules,
-    collection: Collection,
-    moves: Callable[[State], Iterator[tuple[str, State]]],
-    may_close: Callable[[State], bool],
-) -> str:
-    after_member: dict[State, str] = {}
-    pending: list[State] = []
+def _plan(moves: Callable[[State], Iterator[tuple[int, State]]], may_close: Callable[[State], bool]) -> Plan:
+    states, plan = [(0, 0)], []
+    # The start is never returned to, because no separator comes before the first member.
+    numbers: dict[State, int] = {}
+    for state in states:
+        options = []
+        for member, target in moves(state):
+            if target not in numbers:
+                numbers[target] = len(states)
+                states.append(target)
+            options.append((member, numbers[target]))
+        plan.append((options, may_close(state)))
+    return plan
 
-    def define(name: str, state: State, separator: Symbols) -> str:
-        options: list[Symbols] = []
-        for rule, target in moves(state):
-            if target not in after_member:
-                after_member[target] = rules.reserve()
-                pending.append(target)
-            options.append((rule, after_member[target]))
-        if separator and options:
-            options = [(*separator, *options[0]) if len(options) == 1 else (*separator, rules.add(*options))]
-        return rules.define(name, [*options, collection.closer] if may_close(state) else options)
 
-    start = define(rules.reserve(), (0, 0), ())
-    while pending:
-        state = pending.pop()
-        define(after_member[state], state, collection.separator)
-    return start
+def _rules_for(rules: Rules, collection: Collection, plan: Plan, members: list[str], while_unmet: Symbols) -> str:
+    names = [rules.reserve() for _ in plan]
+    for state, (moves, may_close) in enumerate(plan):
+        options: list[Symbols] = [(members[member], names[target]) for member, target in moves]
+        before = (collection.separator if state else ()) + (() if may_close else while_unmet)
+        if before and options:
+            options = [before + (options[0] if len(options) == 1 else (rules.define(rules.reserve(), options),))]
+        rules.define(names[state], [*options, collection.closer] if may_close else options)
+    return names[0]

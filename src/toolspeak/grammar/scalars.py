@@ -4,7 +4,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
 
-from toolspeak.grammar import json_syntax
+from toolspeak.grammar import json_syntax, wandering
 from toolspeak.grammar.automata import ANYTHING, MAX_STATES, Dfa, TooComplexError, intersect, with_length
 from toolspeak.grammar.numbers import Bound, magnitudes
 from toolspeak.grammar.patterns import pattern_automaton
@@ -20,7 +20,8 @@ _STATE_BUDGET = 40_000
 class Scalars:
     """Automata take time to build, so one grammar has a budget of states, and what is past it is loosened."""
 
-    def __init__(self, rules: Rules, loosen: Callable[[str], None]) -> None:
+    def __init__(self, rules: Rules, loosen: Callable[[str], None], tight: bool) -> None:
+        self._tight = tight
         self._rules = rules
         self._loosen = loosen
         self._states_left = _STATE_BUDGET
@@ -34,7 +35,7 @@ class Scalars:
 
     def string(self, shape: Shape) -> str | None:
         if shape.has("pattern", "format"):
-            return json_syntax.string_matching(self._rules, self.text_automaton(shape))
+            return json_syntax.string_matching(self._rules, self.finishable(self.text_automaton(shape)))
         least, most = self.counts(shape, "Length")
         if most is not None and least > most:
             return None
@@ -42,6 +43,19 @@ class Scalars:
             return "string"
         rules, quote = self._rules, json_syntax.QUOTE
         return rules.once((least, most), lambda: rules.add((quote, rules.repeat(("char",), least, most, (quote,)))))
+
+    def finishable(self, dfa: Dfa) -> Dfa:
+        """The string's end is masked until it matches, so a model that has missed the pattern needs a way out."""
+        if not self._tight and not wandering.can_lose_progress(dfa):
+            return dfa
+        change = wandering.driven_to_a_match if self._tight else wandering.free_to_give_up
+        try:
+            changed = self._rules.once((change, dfa), lambda: self.afford(lambda: change(dfa)))
+        except TooComplexError:
+            return dfa
+        if not self._tight:
+            self._loosen("pattern")
+        return changed
 
     def text_automaton(self, shape: Shape) -> Dfa:
         patterns = (*shape.every("pattern"), *(FORMAT_PATTERNS[name] for name in shape.every("format")))

@@ -29,7 +29,7 @@ class SchemaCompiler:
         self.rules = rules
         self.tight = tight
         self.loosened: list[str] = []
-        self.scalars = Scalars(rules, self.loosen)
+        self.scalars = Scalars(rules, self.loosen, tight)
         self.shapes = Shapes({}, self.loosen)
         self._compiled: dict[tuple[int, ...], tuple[Shape, str | None]] = {}
         self._open: dict[tuple[int, ...], str | None] = {}
@@ -167,7 +167,7 @@ class SchemaCompiler:
                 names = self.scalars.afford(lambda: intersect(names, _NOT_EMPTY))
         except TooComplexError:
             self.loosen("additionalProperties")
-        return self._member(json_syntax.string_matching(self.rules, names), value)
+        return self._member(json_syntax.string_matching(self.rules, self.scalars.finishable(names)), value)
 
     def _member(self, key: str | None, value: str | None) -> str | None:
         return key and value and self.rules.add((key, "ws", '":"', "ws", value, "ws"))

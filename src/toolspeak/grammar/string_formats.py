@@ -35,10 +35,9 @@ FORMAT_PATTERNS = {
         "date-time": f"{_DATE}T{_TIME}",
         "duration": _DURATION,
         "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
-        "email": rf"{_ATOM}(?:\.{_ATOM})*@{_HOST}",
         "hostname": _HOST,
         "ipv4": rf"{_OCTET}(?:\.{_OCTET}){{3}}",
         "ipv6": "|".join([_groups(8, 8), *(f"{_groups(n, n)}::{_groups(0, 7 - n)}" for n in range(8))]),
         "uri": _URI,
     }.items()
-}
+} | {"email": rf"^(?=[^@]{{1,64}}@){_ATOM}(?:\.{_ATOM})*@{_HOST}$"}

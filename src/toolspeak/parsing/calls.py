@@ -31,6 +31,8 @@ class CallContext:
     """Markers that end the channel even from inside a value."""
     wrapped: bool = False
     in_string: bool = False
+    looping: bool = False
+    """One object has been given the same key three times."""
     repairs: list[str] = field(default_factory=list)
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from toolspeak.parsing.calls import BrokenCallError, CallContext, UnfinishedCallError
@@ -31,7 +32,8 @@ def read_object(context: CallContext, opened: bool = False) -> Step[str]:
     if not opened and not (yield from scanner.take(markers("{"))):
         raise context.fault("the arguments are not a JSON object")
     start = scanner.offset
-    closers = ["}"]
+    closers, opened_at = ["}"], [start]
+    keys: Counter[tuple[int, str]] = Counter()
     expecting = "first"
     comma, trailing_commas = 0, []
     while closers:
@@ -41,6 +43,7 @@ def read_object(context: CallContext, opened: bool = False) -> Step[str]:
             if expecting == "next":
                 trailing_commas.append(comma)
             closers.pop()
+            opened_at.pop()
             scanner.position += 1
             expecting = "comma"
         elif expecting in ("comma", "colon"):
@@ -52,13 +55,18 @@ def read_object(context: CallContext, opened: bool = False) -> Step[str]:
         elif expecting != "value" and closers[-1] == "}":
             if character != '"':
                 raise context.fault(f"a key must start with a double quote, not {character!r}")
+            key_start = scanner.offset
             yield from _skip_string(context)
+            key = opened_at[-1], scanner.since(key_start)
+            keys[key] += 1
+            context.looping |= keys[key] > 2
             expecting = "colon"
         elif character in ("{", "["):
             if len(closers) == MAX_DEPTH:
                 raise BrokenCallError(f"the arguments nest deeper than {MAX_DEPTH} levels")
             closers.append("}" if character == "{" else "]")
             scanner.position += 1
+            opened_at.append(scanner.offset)
             expecting = "first"
         else:
             yield from _skip_string(context) if character == '"' else _skip_scalar(context)

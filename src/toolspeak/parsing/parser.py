@@ -8,6 +8,7 @@ from toolspeak.conversation import Tool
 from toolspeak.errors import RequestError
 from toolspeak.events import CallEvent, Channel, Diagnostic, Event, Message, ReasoningDelta, Stop, fold
 from toolspeak.formats.description import Format
+from toolspeak.parsing.calls import CallContext
 from toolspeak.parsing.output import Output
 from toolspeak.parsing.scanner import Scanner, Step, markers
 from toolspeak.parsing.turn import TurnReader
@@ -35,9 +36,9 @@ class StreamParser:
         return self._output.channel
 
     @property
-    def in_call_string(self) -> bool:
-        """Whether the output has stopped inside a string of a call that is neither a draft nor a quotation."""
-        return self._reader.in_call_string
+    def open_call(self) -> CallContext | None:
+        """The call that the output has stopped in, unless it may be a draft or a quotation."""
+        return self._reader.open_call
 
     @property
     def content_offset(self) -> int:

@@ -7,6 +7,7 @@ from toolspeak.conversation import Tool
 from toolspeak.events import Diagnostic
 from toolspeak.formats.description import Format
 from toolspeak.parsing.blocks import BlockReader
+from toolspeak.parsing.calls import CallContext
 from toolspeak.parsing.output import Output
 from toolspeak.parsing.scanner import Scanner, Step, markers
 
@@ -27,9 +28,9 @@ class TurnReader:
         """An opening backtick stood right before a marker, and has not been closed."""
 
     @property
-    def in_call_string(self) -> bool:
-        context = self._blocks.context
-        return bool(context and context.in_string and self._output.channel == "content" and not self._output.fence)
+    def open_call(self) -> CallContext | None:
+        real = self._output.channel == "content" and not self._output.fence
+        return self._blocks.context if real else None
 
     def read(self) -> Step[None]:
         """Read to the end of the output, or to the marker that ends the turn."""

@@ -102,8 +102,9 @@ class Turn:
                         if progress.stop:
                             continue
                         # The real closer inside a string means a forgotten quote, whatever the grammar allows next.
-                        unclosed_string = progress.control and piece == closer and parser.in_call_string
-                        if unclosed_string or delivery.stop_string or parser.turn_ended_at is not None:
+                        call = parser.open_call
+                        lost = call and (call.looping or (call.in_string and progress.control and piece == closer))
+                        if lost or delivery.stop_string or parser.turn_ended_at is not None:
                             progress.stop = "eos"
                             break
                         if self.usage.reasoning_tokens >= budget and parser.channel == "reasoning":

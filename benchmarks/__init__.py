@@ -1,0 +1,1 @@
+"""Run each from the repository's root: uv run python -m benchmarks.NAME"""

@@ -15,9 +15,13 @@ from tests.support.vendor import template, vendor_schemas
 
 def is_valid(server, model, schema, seed):
     # The engine's own `required` allows any amount of prose first, so both sides are nudged toward the call.
-    bias = model.brief() | {str(model.ids[marker]): 8 for marker in ("<|tool_calls_section_begin|>", "</think>")}
-    request = {"messages": [user()], "tools": [tool_with(schema, strict=True)], "tool_choice": "required"}
-    request |= {"parallel_tool_calls": False, "logit_bias": bias, "seed": seed, "max_tokens": 2000}
+    bias = model.brief() | {str(model.ids[marker]): 4 for marker in ("<|tool_calls_section_begin|>", "</think>")}
+    request = {
+        "messages": [user()],
+        "tools": [tool_with(schema, strict=True, description="Submit a value.")],
+        "tool_choice": "required",
+    }
+    request |= {"parallel_tool_calls": False, "logit_bias": bias, "seed": seed, "max_tokens": 4000}
     request |= {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
     answer = server.http("/v1/chat/completions", request, {"Authorization": f"Bearer {ENGINE_KEY}"})
     try:

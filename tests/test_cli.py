@@ -1,48 +1,24 @@
 import json
-import os
 import signal
 import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
 from click.testing import CliRunner
 
-from tests.support.gateway import Gateway, summary
-from tests.support.real_engines import BUILDS, fetch, free_port, wait_until
+from tests.support.gateway import summary
+from tests.support.processes import COMMAND, serving, with_engine
+from tests.support.real_engines import fetch, wait_until
 from tests.support.samples import TOOLS, kimi_section, user
 from tests.support.stand_ins import stand_in
 from tests.support.vendor import template, template_folder
 from toolspeak.cli import main
 
-COMMAND = [sys.executable, "-m", "toolspeak"]
 SCRIPT = ["<think>", "Hm.", "</think>", "Hello."]
 
 
 def run(*arguments, input=None):
     return CliRunner().invoke(main, list(map(str, arguments)), input=input)
-
-
-def with_engine(build):
-    """An environment in which this build is the one that toolspeak finds."""
-    return {**os.environ, "PATH": str(Path(BUILDS[build]).parent) if BUILDS[build] else ""}
-
-
-@contextmanager
-def serving(*arguments, env=None):
-    port = free_port()
-    process = subprocess.Popen(
-        [*COMMAND, "serve", *map(str, arguments)], env={**(env or os.environ), "TOOLSPEAK_PORT": str(port)}
-    )
-    try:
-        gateway = Gateway(f"http://127.0.0.1:{port}")
-        wait_until(lambda: gateway.http("/health").status == 200, 60)
-        yield process, gateway
-    finally:
-        process.terminate()
-        process.wait()
 
 
 def gone(processes):

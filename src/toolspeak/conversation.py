@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from toolspeak.errors import RequestError
-from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Message, ReasoningDelta, ToolCall
+from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Message, ReasoningDelta, ToolCall, new_id
 
 Role = Literal["system", "user", "assistant", "tool"]
 Effort = Literal["low", "medium", "high", "max"]
@@ -26,6 +26,8 @@ class Tool(Struct, frozen=True):
     function: dict[str, Any]
     """The OpenAI function object that templates print, with the client's own keys and order."""
     strict: bool = False
+    deferred: bool = False
+    """The tool is described where the history loaded it, not at the top, so loading it keeps the prompt's prefix."""
 
 
 def read_tools(tools: Iterable[Mapping[str, Any]] | None) -> tuple[Tool, ...]:
@@ -59,6 +61,8 @@ class Entry(Struct, frozen=True):
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     """For a tool result: the call that it answers."""
+    turn_id: str = ""
+    """For an assistant message: the turn that wrote it, where the API carries that back."""
 
 
 class ToolChoice(Struct, frozen=True):
@@ -116,6 +120,8 @@ class Request(Struct, frozen=True):
     template_variables: dict[str, Any] = {}
     diagnostics: tuple[Diagnostic, ...] = ()
     """What was left out while the request was read."""
+    id: str = field(default_factory=new_id)
+    """The id of the turn that answers this."""
 
     def __post_init__(self) -> None:
         declared = [tool.name for tool in self.tools]

@@ -10,7 +10,7 @@ Stop = Literal["eos", "length"]
 FinishReason = Literal["stop", "length", "tool_calls"]
 
 
-def new_id(prefix: str) -> str:
+def new_id(prefix: str = "") -> str:
     """An unguessable id, made only of characters that no client rewrites."""
     return prefix + secrets.token_hex(12)
 

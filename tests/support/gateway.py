@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import anthropic
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.samples import user
 from toolspeak.server.launch import Launch, prepare, running
@@ -55,6 +57,10 @@ class Gateway:
     def openai(self):
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key="key", max_retries=0, _strict_response_validation=True)
 
+    @cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(base_url=self.url, api_key="key", max_retries=0, _strict_response_validation=True)
+
     def http(self, path, body=None, headers=None):
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json", **(headers or {})})
@@ -73,7 +79,7 @@ class Gateway:
         request = {"model": "any", "messages": messages or [user()], "extra_body": fields}
         if not stream:
             return self.openai.chat.completions.create(**request)
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        state = ChatCompletionStreamState()
         for chunk in self.openai.chat.completions.create(
             **request, stream=True, stream_options={"include_usage": True}
         ):

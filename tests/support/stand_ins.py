@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -68,11 +69,13 @@ def write_model(path, source, tokens, special, merges, pre_tokenizer, successors
         return np.zeros(shape, np.float32) if successors else rng.normal(0, 0.02, shape).astype(np.float32)
 
     embedding, output = weights(size, width), weights(size, width)
-    columns = {}
+    following, columns = defaultdict(set), {}
     for token, successor in successors:
-        column = columns.setdefault(token, len(columns))
+        following[token].add(successor)
+    for token, options in following.items():
+        column = columns.setdefault(frozenset(options), len(columns))
         embedding[token, column] = 1
-        output[successor, column] = 5
+        output[list(options), column] = 5
 
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(1 << 20)
@@ -129,7 +132,7 @@ def kimi_vocabulary_stand_in(path, source, *scripts):
     encoding = tiktoken.Encoding("kimi", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens=special)
     played = [encoding.encode(script, allowed_special="all") for script in scripts]
     end = special["<|im_end|>"]
-    successors = {pair for tokens in played for pair in pairwise([special["<|im_middle|>"], *tokens, end])}
+    successors = sorted({pair for tokens in played for pair in pairwise([special["<|im_middle|>"], *tokens, end])})
     write_model(path, source, list(map(byte_symbols, ranks)), list(special), merges, "kimi-k2", successors, end)
     ids = {token.decode(): rank for token, rank in ranks.items() if token.isascii()}
     return StandIn(path, ids | special), played[0]

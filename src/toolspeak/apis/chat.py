@@ -7,7 +7,7 @@ from toolspeak.apis.chat_request import read_chat
 from toolspeak.apis.wire import Api, Reply, encode
 from toolspeak.conversation import Finished, ReplyEvent, Request, Started, Usage
 from toolspeak.errors import ToolspeakError
-from toolspeak.events import CallEvent, ContentDelta, ReasoningDelta, ToolCall, new_id
+from toolspeak.events import CallEvent, ContentDelta, ReasoningDelta, ToolCall
 
 
 def error_body(error: ToolspeakError) -> dict[str, Any]:
@@ -16,10 +16,10 @@ def error_body(error: ToolspeakError) -> dict[str, Any]:
 
 
 class ChatReply:
-    def __init__(self, model: str, stream: bool, include_usage: bool) -> None:
+    def __init__(self, turn_id: str, model: str, stream: bool, include_usage: bool) -> None:
         self.stream = stream
         self._include_usage = include_usage
-        self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
+        self._head = {"id": f"chatcmpl-{turn_id}", "created": int(time.time()), "model": model}
         self._chunk_start = b"data: " + encode({**self._head, "object": "chat.completion.chunk"})[:-1]
         self._calls = 0
 
@@ -86,7 +86,9 @@ def _usage(usage: Usage) -> dict[str, Any]:
 
 def _read(decoded: Any, model: str) -> tuple[Request, Reply]:
     request, body = read_chat(decoded)
-    return request, ChatReply(model, bool(body.stream), bool((body.stream_options or {}).get("include_usage")))
+    return request, ChatReply(
+        request.id, model, bool(body.stream), bool((body.stream_options or {}).get("include_usage"))
+    )
 
 
 CHAT = Api("chat", _read, error_body)

@@ -4,7 +4,18 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from toolspeak.apis.wire import as_text, convert, parts_of, read_answer_format, read_thinking, text_of
+from toolspeak.apis.wire import (
+    Count,
+    Probability,
+    Temperature,
+    as_text,
+    convert,
+    hosted_tool_note,
+    parts_of,
+    read_answer_format,
+    read_thinking,
+    text_of,
+)
 from toolspeak.conversation import Entry, Request, Role, Sampling, ToolChoice, read_tools
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic, ToolCall
@@ -27,10 +38,7 @@ _REASONING_FIELDS = (
 )
 _REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
 
-Probability = Annotated[float, Meta(ge=0, le=1)]
-Temperature = Annotated[float, Meta(ge=0, le=100)]
 Penalty = Annotated[float, Meta(ge=-100, le=100)]
-Count = Annotated[int, Meta(ge=-1, le=2**31 - 1)]
 
 
 class ChatBody(Struct):
@@ -79,7 +87,7 @@ def read_chat(decoded: Any) -> tuple[Request, ChatBody]:
         if tool.get("type", "function") == "function":
             functions.append(tool)
         else:
-            notes.append(Diagnostic("tool-left-out", f"left out a tool of type {tool['type']!r}"))
+            notes.append(hosted_tool_note(tool["type"]))
     limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
     if limit == 0:
         raise RequestError("max_tokens must be at least 1")
@@ -119,7 +127,9 @@ def read_tool_choice(choice: str | dict[str, Any] | None, parallel: bool | None)
             return ToolChoice("required", parallel=parallel)
         case {"function": {"name": str(name)}} | {"name": str(name)}:
             return ToolChoice("required", (name,), parallel=False)
-        case {"allowed_tools": {"mode": "auto" | "required" as mode, "tools": list(tools)}}:
+        case {"allowed_tools": dict(allowed)}:
+            return read_tool_choice(allowed, parallel)
+        case {"mode": "auto" | "required" as mode, "tools": list(tools)}:
             return ToolChoice(mode, tuple(tool.name for tool in read_tools(tools)), parallel)
     raise RequestError(f"tool_choice must be 'auto', 'none', 'required' or a named function, not {as_text(choice)}")
 

@@ -3,15 +3,20 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Annotated, Any, NoReturn, Protocol, TypeVar
 
 import msgspec
 
-from toolspeak.conversation import AnswerFormat, Effort, Finished, ReplyEvent, Request, Thinking, well_formed
+from toolspeak.conversation import AnswerFormat, Effort, Entry, Finished, ReplyEvent, Request, Thinking, well_formed
 from toolspeak.errors import RequestError, ToolspeakError
 from toolspeak.events import Diagnostic
 
 T = TypeVar("T")
+
+Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Temperature = Annotated[float, msgspec.Meta(ge=0, le=100)]
+Count = Annotated[int, msgspec.Meta(ge=-1, le=2**31 - 1)]
+Limit = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 
 MAX_NESTING = 128
 
@@ -56,6 +61,27 @@ class Api:
     read: Callable[[Any, str], tuple[Request, Reply]]
     """From a decoded body and the served model's name."""
     error_body: Callable[[ToolspeakError], dict[str, Any]]
+
+
+def named_event(kind: str, /, **fields: Any) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields}))
+
+
+def hosted_tool_note(kind: Any) -> Diagnostic:
+    return Diagnostic("tool-left-out", f"left out a tool of type {kind!r}, which toolspeak cannot run")
+
+
+def add_to_turn(history: list[Entry], part: Entry) -> None:
+    """Append to the history; some APIs send one turn of the model as several items."""
+    if part.role != "assistant" or not history or history[-1].role != "assistant":
+        history.append(part)
+        return
+    turn = history[-1]
+    if part.turn_id and turn.turn_id and part.turn_id != turn.turn_id and turn.calls:
+        history.append(part)
+        return
+    joined = (turn.content + part.content, turn.reasoning + part.reasoning, turn.calls + part.calls)
+    history[-1] = Entry("assistant", *joined, turn_id=part.turn_id or turn.turn_id)
 
 
 def http_status(error: ToolspeakError) -> int:

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -29,6 +30,8 @@ def _option(flag: str, help: str, **settings: Any) -> Callable[[Command], Comman
 @_option("--engine-key", "The key that the engine wants.")
 @_option("--allow-host", "A host name that clients may use; repeatable.", multiple=True, metavar="NAME")
 @_option("--allow-no-key", "Listen beyond loopback without --api-key.", is_flag=True)
+@_option("--journal", "Keep the journal of turns in this file, not in memory.", type=click.Path(path_type=Path))
+@_option("--journal-size", "The journal's size limit, in MiB.", default=128, type=click.IntRange(1))
 def serve(arguments: tuple[str, ...], **options: Any) -> None:
     """Serve a model to agents.
 

@@ -53,7 +53,7 @@ def repair(history: Sequence[Entry]) -> Repaired:
         elif entry.role != "assistant":
             entries.append(entry)
         else:
-            entry = _split_thought(entry, is_last)
+            entry = split_thought(entry, is_last)
             if not entry.calls and not entry.content.strip() and not (is_last and entry.reasoning.strip()):
                 note("left out an assistant message with no answer and no call", entry.reasoning)
             elif is_last and not entry.calls:
@@ -82,7 +82,7 @@ def _answered_by(result: Entry, unanswered: list[_Unanswered], latest_turn: int)
     return max(fits, key=lambda waiting: waiting.turn, default=None)
 
 
-def _split_thought(entry: Entry, may_be_open: bool) -> Entry:
+def split_thought(entry: Entry, may_be_open: bool) -> Entry:
     """Some clients replay reasoning as a block at the start of the content."""
     thought = _LEADING_THOUGHT.match(entry.content)
     if not thought or not (thought[2] or may_be_open):

@@ -49,7 +49,8 @@ class Renderer:
         keep_variable = family.history.keep_reasoning_variable
         keep_reasoning = not keep_variable or bool(variables.get(keep_variable))
         messages = template_messages(history.entries, family, self.traits, self.mask, keep_reasoning, diagnostics)
-        tools = [{"type": "function", "function": self.mask.value(tool.function)} for tool in request.tools]
+        declared = [tool.function for tool in request.tools if not tool.deferred]
+        tools = [{"type": "function", "function": self.mask.value(function)} for function in declared]
         if family.history.tools_as_text:
             messages = tools_as_text.calls_as_text(messages, family.calls[0])
             if tools:

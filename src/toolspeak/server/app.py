@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,25 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from toolspeak.apis.chat import CHAT
+from toolspeak.apis.messages import MESSAGES
+from toolspeak.apis.responses import RESPONSES
 from toolspeak.apis.wire import Api, Reply, decode_json
+from toolspeak.conversation import Entry, Request
 from toolspeak.errors import NotFoundError, SetupError, TooLargeError
+from toolspeak.prompt.inert import segments
 from toolspeak.server.backend import Backend
 from toolspeak.server.guards import Guards
 from toolspeak.server.responder import Patience, Responder, as_reportable, error_response, json_response
+from toolspeak.server.turn_log import log_turn
+from toolspeak.turns.journal import Journal
 from toolspeak.turns.model import ServedModel
-from toolspeak.turns.turn import Turn, TurnSettings
+from toolspeak.turns.plan import Plan, TurnSettings
+from toolspeak.turns.recall import recall
+from toolspeak.turns.recorder import Recorder
+from toolspeak.turns.turn import Turn
 
 MAX_BODY = 64 << 20
+_APIS = {"/v1/chat/completions": CHAT, "/v1/responses": RESPONSES, "/v1/messages": MESSAGES}
 _OPEN_ROUTES = ("/health",)
 
 
@@ -32,16 +43,19 @@ class GatewaySettings:
 
 
 class Gateway:
-    def __init__(self, backend: Backend, settings: GatewaySettings) -> None:
+    def __init__(self, backend: Backend, journal: Journal, settings: GatewaySettings) -> None:
         self._backend = backend
         self._settings = settings
+        self._recorder = Recorder(journal, log_turn)
         self._started = int(time.time())
 
     @asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[str]:
         """Serve for the length of the block, which is given the base URL."""
         app = web.Application(middlewares=[self._guarded], client_max_size=MAX_BODY)
-        app.router.add_post("/v1/chat/completions", partial(self._complete, CHAT))
+        for path, api in _APIS.items():
+            app.router.add_post(path, partial(self._complete, api))
+        app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
         app.router.add_get("/health", self._health)
@@ -59,7 +73,7 @@ class Gateway:
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        api = CHAT
+        api = MESSAGES if request.path.startswith("/v1/messages") else CHAT
         try:
             self._settings.guards.check_browser(request)
             if request.path not in _OPEN_ROUTES:
@@ -75,27 +89,53 @@ class Gateway:
             return error_response(api, as_reportable(error))
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
-        body = await request.read()
+        started, body = time.time(), await request.read()
         model = await self._backend.model()
 
-        def prepare() -> tuple[Turn, Reply]:
+        def prepare() -> tuple[Plan, Reply, str]:
             asked, reply = api.read(decode_json(body), model.name)
-            return Turn(model, asked, self._settings.turn), reply
+            asked, conversation = recall(asked, self._recorder.journal)
+            return Plan(model, asked, self._settings.turn), reply, conversation
 
-        turn, reply = await asyncio.to_thread(prepare)
-        return await Responder(request, api, reply, self._settings.patience).send(turn.events())
+        plan, reply, conversation = await asyncio.to_thread(prepare)
+        events = self._recorder.run(Turn(plan), api.name, conversation, started)
+        return await Responder(request, api, reply, self._settings.patience).send(events)
+
+    async def _count_tokens(self, request: web.Request) -> web.Response:
+        body, model = await request.read(), await self._backend.model()
+
+        def render() -> list[str]:
+            asked = MESSAGES.read(decode_json(body), model.name)[0]
+            rendering = model.renderer.render(recall(asked, self._recorder.journal)[0])
+            return segments(rendering.masked + rendering.prefill)
+
+        return json_response({"input_tokens": await model.engine.count_tokens(await asyncio.to_thread(render))})
 
     async def _models(self, request: web.Request) -> web.Response:
         entry = self._entry(await self._backend.model())
-        return json_response(entry if "name" in request.match_info else {"object": "list", "data": [entry]})
+        listing = {
+            "object": "list",
+            "data": [entry],
+            "has_more": False,
+            "first_id": entry["id"],
+            "last_id": entry["id"],
+        }
+        return json_response(entry if "name" in request.match_info else listing)
 
     async def _health(self, _: web.Request) -> web.Response:
         await self._backend.model()
         return json_response({"status": "ok"})
 
     def _entry(self, model: ServedModel) -> dict[str, Any]:
+        """In the terms of both OpenAI and Anthropic, with what `toolspeak config` needs."""
         return {
             "id": model.name,
+            "type": "model",
+            "lifecycle": "active",
+            "display_name": model.name,
+            "created_at": datetime.fromtimestamp(self._started, UTC),
+            "max_output_tokens": self._settings.turn.max_tokens,
+            "temperature": model.renderer.render(Request((Entry("user"),))).sampling.temperature,
             "object": "model",
             "created": self._started,
             "owned_by": "toolspeak",

@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from toolspeak.engines.child import ChildEngine, require_engine
@@ -17,8 +18,9 @@ from toolspeak.server.app import Gateway, GatewaySettings
 from toolspeak.server.backend import Backend
 from toolspeak.server.guards import Guards, is_loopback
 from toolspeak.server.responder import Patience
+from toolspeak.turns.journal import DEFAULT_MEGABYTES, Journal
 from toolspeak.turns.model import ModelOptions
-from toolspeak.turns.turn import TurnSettings
+from toolspeak.turns.plan import TurnSettings
 
 log = logging.getLogger("toolspeak")
 
@@ -41,6 +43,8 @@ class Launch:
     engine_key: str | None = None
     allow_host: Sequence[str] = ()
     allow_no_key: bool = False
+    journal: Path | None = None
+    journal_size: int = DEFAULT_MEGABYTES
     patience: Patience = Patience()
 
 
@@ -69,6 +73,7 @@ def prepare(launch: Launch) -> Prepared:
 async def running(prepared: Prepared) -> AsyncIterator[str]:
     """A gateway that is ready to serve; the block is given its URL."""
     launch, options = prepared.launch, prepared.options
+    journal = Journal(launch.journal and launch.journal.expanduser(), launch.journal_size << 20)
     child = ChildEngine(options.file, launch.ctx_size, launch.engine_arguments) if options.file else None
     client = EngineClient(child.url, child.key) if child else EngineClient(launch.engine or "", launch.engine_key)
     backend = Backend(client, options, child)
@@ -78,13 +83,14 @@ async def running(prepared: Prepared) -> AsyncIterator[str]:
         launch.patience,
     )
     try:
-        async with Gateway(backend, settings).listening(launch.host, launch.port) as url:
+        async with Gateway(backend, journal, settings).listening(launch.host, launch.port) as url:
             model = await backend.start()
             facts = f"format {model.family.name}, context {model.facts.context}, on {model.engine.kind}"
             log.info("Serving %s (%s) at %s/v1", model.name, facts, url)
             yield url
     finally:
         await backend.close()
+        journal.close()
 
 
 def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:

@@ -64,17 +64,12 @@ class Delivery:
         return self._hold(event)
 
     def release(self, calls: Sequence[CallEvent]) -> list[Deliverable]:
-        """The turn has been checked: deliver the held text, and these of the calls."""
-        released: list[Deliverable] = []
-        wanted = {event.call.id for event in calls}
-        for event in self.held:
-            if not isinstance(event, CallEvent):
-                released += self._pass_on(event)
-            elif event.call.id in wanted:
-                released += [*self._flush_stops(), event]
-                self.sent.append(event)
-        self.held = []
-        return [*released, *self._flush_stops()]
+        """The turn has been checked: deliver the held text, and then these of the calls."""
+        held, self.held = self.held, []
+        text = [sent for event in held if not isinstance(event, CallEvent) for sent in self._pass_on(event)]
+        text += self._content(self._live_stops.flush()) if self._live_stops else ()
+        self.sent += calls
+        return [*text, *calls]
 
     def _hold(self, event: ReasoningDelta | ContentDelta) -> Sequence[Deliverable]:
         is_content = isinstance(event, ContentDelta)
@@ -113,9 +108,6 @@ class Delivery:
         text = self._live_stops.passed(event.text)
         self.stop_string = self._live_stops.hit or self.stop_string
         return self._content(text)
-
-    def _flush_stops(self) -> Sequence[Deliverable]:
-        return self._content(self._live_stops.flush()) if self._live_stops else ()
 
     def _content(self, text: str) -> Sequence[Deliverable]:
         """Content that is only whitespace is layout between markers, and clients would show it as an answer."""

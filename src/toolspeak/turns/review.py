@@ -23,6 +23,10 @@ class Fault:
     """Whether the turn is an error unless this is put right."""
     tool: str = ""
 
+    @property
+    def is_call(self) -> bool:
+        return self.kind != "invalid-answer"
+
 
 def calls_to_deliver(delivery: Delivery, request: Request) -> list[CallEvent]:
     calls = [event for event in delivery.held if isinstance(event, CallEvent)]

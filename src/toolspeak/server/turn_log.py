@@ -1,0 +1,32 @@
+"""One line of log for each turn. It holds no text of the user's or the model's."""
+
+import logging
+
+from toolspeak.turns.record import TurnRecord
+
+log = logging.getLogger("toolspeak")
+
+_WARNINGS = ("loop", "grammar-ignored", "grammar-refused")
+
+
+def log_turn(record: TurnRecord) -> None:
+    turn, usage = record.summary, record.summary.usage
+    writing = turn.seconds - turn.seconds_to_first_token
+    log.info(
+        "turn %s api=%s prompt=%d cached=%.0f%% output=%d time=%.1fs speed=%.1f/s calls=%d end=%s repairs=%s",
+        turn.id,
+        turn.api,
+        usage.prompt_tokens,
+        100 * usage.cached_tokens / max(usage.prompt_tokens, 1),
+        usage.completion_tokens,
+        turn.seconds,
+        usage.completion_tokens / writing if writing > 0 else 0,
+        len(turn.calls),
+        turn.outcome,
+        ",".join(turn.repairs) or "none",
+    )
+    if turn.outcome == "engine_error":
+        log.warning("turn %s: %s", turn.id, turn.ending)
+    for note in record.details.diagnostics:
+        if note.kind in _WARNINGS:
+            log.warning("turn %s: %s", turn.id, ascii(note.message)[1:-1])

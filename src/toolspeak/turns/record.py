@@ -1,0 +1,53 @@
+"""What is kept of a turn. These are stored as JSON, so a new field needs a default and none may change its meaning."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from toolspeak.conversation import Usage
+from toolspeak.events import Channel, Diagnostic, FinishReason, Stop, ToolCall
+
+
+class Written(Struct):
+    """A turn as it goes back into a prompt."""
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: list[ToolCall] = []
+
+
+class Summary(Struct):
+    id: str
+    conversation: str
+    api: str
+    model: str
+    started: float
+    seconds: float
+    seconds_to_first_token: float
+    usage: Usage
+    calls: list[str]
+    finish_reason: FinishReason | None
+    """None if the turn failed or its client left."""
+    outcome: str
+    """The finish reason, or the kind of failure."""
+    ending: str
+    """Why the turn ended, as a sentence."""
+    repairs: list[str]
+    """The kinds of its diagnostics."""
+
+
+class Details(Struct):
+    format: str
+    starts_in: Channel
+    stop: Stop
+    output: str
+    delivered: Written
+    diagnostics: list[Diagnostic]
+
+
+class TurnRecord(Struct):
+    summary: Summary
+    details: Details
+    written: Written
+    prompt: str
+    tools: list[dict[str, Any]]

@@ -1,0 +1,86 @@
+"""Decides, after an attempt, whether the turn is done or where it goes on from.
+
+There is one way to continue: generate again from the prompt plus the text so far, with the parser and the grammar in
+the matching state. The reasoning budget, a rewritten call and a stall differ only in how they leave that text.
+"""
+
+from toolspeak.errors import ModelError
+from toolspeak.events import Diagnostic, Stop
+from toolspeak.parsing.parser import StreamParser
+from toolspeak.turns import review
+from toolspeak.turns.delivery import Delivery
+from toolspeak.turns.plan import Attempt, Plan
+from toolspeak.turns.transcript import Transcript
+
+MAX_CONTINUATIONS = 3
+_STALLS = ("reasoning-only", "empty-turn")
+
+
+class Recovery:
+    def __init__(self, plan: Plan, transcript: Transcript, delivery: Delivery, diagnostics: list[Diagnostic]) -> None:
+        self._plan = plan
+        self._transcript = transcript
+        self._delivery = delivery
+        self._diagnostics = diagnostics
+        self._retries = 0
+        self._continuations = 0
+        self.uses_grammar = True
+
+    def after_budget(self, parser: StreamParser, tokens: int) -> Attempt:
+        self.note("reasoning-budget", f"closed the reasoning after {tokens} tokens")
+        self._close_reasoning(parser.holds_markup)
+        return Attempt("content")
+
+    def after_end(self, parser: StreamParser, stop: Stop, has_tokens_left: bool) -> Attempt | None:
+        """The next attempt, or None if the turn can be delivered. Raises if it can be neither."""
+        plan, delivery, message = self._plan, self._delivery, parser.message
+        assert message
+        ended_by_itself = stop == "eos" and not delivery.stop_string
+        faults = review.call_faults(delivery, plan.request, plan.loosened)
+        stall = next((note for note in message.diagnostics if note.kind in _STALLS), None)
+        if (wanted := plan.request.answer_format) and ended_by_itself and not (faults or stall or message.tool_calls):
+            faults = review.answer_faults(message.content, parser.content_offset, wanted)
+
+        if stop == "eos" and has_tokens_left:
+            if faults and self._retries < plan.settings.retries and (faults[0].is_call or plan.holds_answer):
+                return self._rewrite(faults[0], parser)
+            if stall and not faults and self._continuations < MAX_CONTINUATIONS:
+                return self._go_on(stall, parser)
+
+        self._diagnostics += delivery.diagnostics
+        self._diagnostics += [Diagnostic(f.kind, f.message, offset=f.offset) for f in faults if f.kind != "broken-call"]
+        if fatal := next((fault for fault in faults if fault.fatal), None):
+            raise ModelError(f"{fatal.message} (attempts: {self._retries + 1})")
+        if stall and has_tokens_left:
+            # An empty reply makes agents exit as if they were done; an error makes them ask again.
+            raise ModelError(f"{stall.message}, although it was continued {self._continuations} times")
+        if plan.request.tool_choice.mode == "required" and ended_by_itself and not message.tool_calls:
+            self.note("grammar-ignored", "a call was required, but the turn ended without one")
+        return None
+
+    def note(self, kind: str, message: str, text: str = "", offset: int | None = None) -> None:
+        self._diagnostics.append(Diagnostic(kind, message, text, offset))
+
+    def _rewrite(self, fault: review.Fault, parser: StreamParser) -> Attempt:
+        self._retries += 1
+        in_content = parser.channel == "content" and fault.offset >= parser.content_offset
+        if self.uses_grammar and in_content and fault.tool and fault.tool not in self._plan.loosened:
+            self.note("grammar-ignored", "the model wrote what the grammar forbids; the engine may be ignoring it")
+        discarded = self._transcript.cut(fault.offset)
+        self.note("retry", f"{fault.message}; the model wrote it again", discarded, fault.offset)
+        return Attempt("call" if fault.is_call else "content", tight=True, resample=True)
+
+    def _go_on(self, stall: Diagnostic, parser: StreamParser) -> Attempt:
+        self._continuations += 1
+        end = len(self._transcript.text) if parser.turn_ended_at is None else parser.turn_ended_at
+        self.note("stall", f"{stall.message}, so it was continued", self._transcript.cut(end), end)
+        if parser.channel == "reasoning":
+            self._close_reasoning(after_markup=False)
+        # The grammar forbids an empty answer. If that has not helped twice, the engine is not applying it.
+        return Attempt("stalled", resample=True, nudge=self._continuations == MAX_CONTINUATIONS)
+
+    def _close_reasoning(self, after_markup: bool) -> None:
+        # Right before the closer, a drafted call would run and a backtick would quote it.
+        if after_markup or self._transcript.text.endswith("`"):
+            self._transcript.pieces.append(" …")
+        self._transcript.add_markup(self._plan.model.family.reasoning.ending)

@@ -1,0 +1,72 @@
+"""The journal's prompts, each stored as what it adds to the previous one of its conversation."""
+
+import sqlite3
+from dataclasses import dataclass
+
+SCHEMA = """
+CREATE TABLE prompts (
+    turn INTEGER PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    conversation TEXT NOT NULL,
+    shared INTEGER NOT NULL,
+    rest BLOB NOT NULL,
+    tools BLOB
+);
+CREATE INDEX prompts_by_conversation ON prompts (conversation, turn);
+"""
+
+
+@dataclass(frozen=True)
+class StoredPrompt:
+    text: str
+    previous: str | None
+    tools: bytes
+
+
+def shared_length(first: bytes | str, second: bytes | str) -> int:
+    """The length of the common prefix, by comparing halves, which runs at the speed of memory."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low
+
+
+class StoredPrompts:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def add(self, turn: int, conversation: str, prompt: str, tools: bytes) -> None:
+        previous, previous_tools = self._latest(conversation, turn)
+        data = prompt.encode()
+        shared = shared_length(previous or b"", data)
+        row = [turn, conversation, shared, data[shared:], None if tools == previous_tools else tools]
+        self._database.execute("INSERT INTO prompts VALUES (?, ?, ?, ?, ?)", row)
+
+    def get(self, turn: int, conversation: str) -> StoredPrompt | None:
+        if not self._database.execute("SELECT 1 FROM prompts WHERE turn = ?", [turn]).fetchone():
+            return None
+        (text, tools), (previous, _) = self._latest(conversation, turn), self._latest(conversation, turn - 1)
+        return StoredPrompt((text or b"").decode(), None if previous is None else previous.decode(), tools)
+
+    def evict(self) -> bool:
+        """Drop all the prompts of the least recently used conversation that has any."""
+        oldest = (
+            "SELECT id FROM conversations WHERE EXISTS (SELECT 1 FROM prompts WHERE conversation = id) "
+            "ORDER BY used LIMIT 1"
+        )
+        return self._database.execute(f"DELETE FROM prompts WHERE conversation = ({oldest})").rowcount > 0
+
+    def _latest(self, conversation: str, up_to: int) -> tuple[bytes | None, bytes]:
+        """The last prompt up to that turn and its tools, put together backwards from the parts still needed."""
+        query = "SELECT shared, rest, tools FROM prompts WHERE conversation = ? AND turn <= ? ORDER BY turn DESC"
+        parts: list[bytes] = []
+        missing: int | None = None
+        found_tools = b""
+        for shared, rest, tools in self._database.execute(query, [conversation, up_to]):
+            if missing is None or shared < missing:
+                parts.append(rest if missing is None else rest[: missing - shared])
+                missing = shared
+            found_tools = found_tools or tools or b""
+            if not missing and found_tools:
+                break
+        return b"".join(reversed(parts)) if parts else None, found_tools

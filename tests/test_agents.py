@@ -1,0 +1,102 @@
+"""Real agents, against a scripted engine that writes raw Kimi text."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from tests.support.agents import run_agent
+from tests.support.gateway import gateway_for, scripted_gateway
+from tests.support.real_engines import ENGINE_KEY, real_engine
+from tests.support.samples import kimi_call, kimi_section
+from tests.support.schemas import fits
+from tests.support.scripted_engine import ScriptedEngine
+from tests.support.stand_ins import random_kimi
+from tests.support.vendor import template
+from toolspeak.server import app
+
+pytestmark = pytest.mark.agents
+
+COPY = "cat note.txt note.txt > twice.txt"
+
+
+def calls_of(agent, note):
+    """How each agent writes a file, and then runs a command."""
+    return {
+        "codex": [("exec_command", {"cmd": "echo héllo > note.txt"}), ("exec_command", {"cmd": COPY})],
+        "claude-code": [("Write", {"content": "héllo\n", "file_path": note}), ("Bash", {"command": COPY})],
+        "opencode": [
+            ("write", {"filePath": note, "content": "héllo\n"}),
+            ("bash", {"command": COPY, "description": "Copy"}),
+        ],
+        "openhands": [
+            ("file_editor", {"command": "create", "path": note, "file_text": "héllo\n", "security_risk": "LOW"}),
+            ("terminal", {"command": COPY, "security_risk": "LOW"}),
+        ],
+    }[agent]
+
+
+def block(name, arguments, number=0):
+    return kimi_section(kimi_call(name, json.dumps(arguments, ensure_ascii=False), number))
+
+
+@pytest.fixture
+def gateway():
+    # With this name no agent replays reasoning on account of the model being known to it.
+    with scripted_gateway(ScriptedEngine(template("Kimi-K2-Thinking"), name="local")) as gateway:
+        yield gateway
+
+
+@pytest.mark.parametrize("agent", ["codex", "claude-code", "opencode", "openhands"])
+def test_an_agent_writes_a_file_and_runs_a_command(gateway, tmp_path, agent):
+    write, run = (block(*call, number) for number, call in enumerate(calls_of(agent, str(tmp_path / "work/note.txt"))))
+    gateway.engine.play(f"<think>Write it.{write}", "<think>Now copy it.", run, "<think>Both ran.</think>All done.")
+    assert "All done." in run_agent(agent, gateway, tmp_path)
+    assert (tmp_path / "work/twice.txt").read_text() == "héllo\n" * 2
+    first, second, _, last = gateway.engine.prompts
+    assert second.startswith(f"{first}<think>Write it.</think>{write}")
+    assert last.startswith(f"{second}<think>Now copy it.</think>{run}")
+
+
+def test_codex_makes_three_hundred_calls(gateway, tmp_path):
+    turns = [
+        f"<think>Step {n}.</think>" + block("exec_command", {"cmd": f"echo {n} >> log", "login": False}, n)
+        for n in range(300)
+    ]
+    gateway.engine.play(*turns, "All done.")
+    assert "All done." in run_agent("codex", gateway, tmp_path, seconds=900)
+    assert (tmp_path / "work/log").read_text().split() == list(map(str, range(300)))
+    steps = zip(pairwise(gateway.engine.prompts), turns, strict=True)
+    assert all(following.startswith(prompt + turn) for (prompt, following), turn in steps)
+
+
+def test_codex_applies_a_patch_through_its_custom_tool(gateway, tmp_path):
+    patch = "*** Begin Patch\n*** Add File: new.txt\n+patched\n*** End Patch\n"
+    gateway.engine.play(block("apply_patch", {"input": patch}), "All done.")
+    # Codex offers the tool only to models that it knows.
+    run_agent("codex", gateway, tmp_path, extra=["-m", "gpt-5.5"])
+    assert (tmp_path / "work/new.txt").read_text() == "patched\n"
+
+
+def test_claude_code_loads_a_deferred_tool_without_losing_the_prefix(gateway, tmp_path):
+    gateway.engine.play(block("ToolSearch", {"query": "select:NotebookEdit", "max_results": 1}), "All done.")
+    run_agent("claude-code", gateway, tmp_path)
+    first, second = gateway.engine.prompts
+    assert second.startswith(first) and "notebook_path" in second.removeprefix(first)
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "opencode"])
+def test_an_agents_own_tools_load_on_real_engines(gateway, tmp_path, monkeypatch, build, agent):
+    records = []
+    monkeypatch.setattr(app, "log_turn", records.append)
+    with scripted_gateway(gateway.engine) as capturing:
+        gateway.engine.play("All done.")
+        run_agent(agent, capturing, tmp_path, variables={"ENABLE_TOOL_SEARCH": "false"})
+    tools, model = records[0].tools, random_kimi(tmp_path / "random.gguf")
+    assert len(tools) >= 9
+    fields = {"tools": tools, "logit_bias": model.brief(), "seed": 1, "max_tokens": 4000}
+    with real_engine(build, model.path) as url, gateway_for(url, engine_key=ENGINE_KEY) as real:
+        for function, choice in [(None, "required"), *((tool["function"], tool) for tool in tools)]:
+            call = real.chat(tool_choice=choice, **fields).choices[0].message.tool_calls[0].function
+            assert function is None or fits(function["parameters"], json.loads(call.arguments))
+    assert not {"grammar-ignored", "grammar-refused"} & {kind for record in records for kind in record.summary.repairs}

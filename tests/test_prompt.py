@@ -143,9 +143,9 @@ def test_template_variables_cannot_replace_the_conversation():
 
 
 def test_a_template_cannot_leave_its_sandbox():
-    source = "{{ messages[0].content }}{% if tools %}{{ ''.__class__.__mro__[1].__subclasses__() }}{% endif %}"
+    source = "{{ messages[0].content }}{% if leave %}{{ ''.__class__.__mro__[1].__subclasses__() }}{% endif %}"
     with pytest.raises(toolspeak.RequestError, match="unsafe"):
-        toolspeak.render_prompt({"messages": [user()], "tools": TOOLS}, source, format="hermes")
+        toolspeak.render_prompt({"messages": [user()], "chat_template_kwargs": {"leave": 1}}, source)
 
 
 def test_a_hermes_turn_comes_back_byte_for_byte():

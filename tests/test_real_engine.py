@@ -78,6 +78,13 @@ def test_the_grammar_keeps_the_model_from_an_undeclared_tool(gateway, model):
     assert [name for name, _ in calls] in (["tides"], ["shell"])
 
 
+def test_banning_the_only_tokens_that_the_grammar_allows_does_not_kill_the_engine(gateway, model):
+    bias = model.brief() | {str(model.ids[letter]): -100 for letter in "ts"} | {str(model.ids[CALL]): 50}
+    assert gateway.chat(
+        tools=TOOLS, tool_choice="required", thinking=False, logit_bias=bias, max_tokens=40, seed=1
+    ).choices
+
+
 def test_marker_text_from_clients_reaches_the_engine_as_plain_text(gateway, model):
     def prompt_tokens(text):
         tools = [{"type": "function", "function": {"name": "f", "description": text}}]

@@ -25,7 +25,7 @@ def post(gateway, route, **fields):
     ("first", "resumed_from", "reasoning"),
     [
         ("<think>Hm.", "<think>Hm.</think>", "Hm."),
-        ("<think>Hm.</think>\n", "<think>Hm.</think>\n", "Hm."),
+        ("<think>Hm.</think>\n\n\n", "<think>Hm.</think>", "Hm."),
         ("<think>Hm.<|im_user|>invented", "<think>Hm.</think>", "Hm."),
         ("", "", ""),
     ],
@@ -33,7 +33,7 @@ def post(gateway, route, **fields):
 def test_a_turn_with_no_answer_is_continued(kimi, stream, first, resumed_from, reasoning):
     kimi.engine.play(first, "Answer.")
     thought, content, _, finish_reason = summary(kimi.chat(stream, tools=TOOLS))
-    assert (thought, content.strip(), finish_reason) == (reasoning, "Answer.", "stop")
+    assert (thought, content, finish_reason) == (reasoning, "Answer.", "stop")
     assert kimi.engine.prompts[1] == kimi.engine.prompts[0] + resumed_from
     grammar = kimi.engine.requests[1]["grammar"]
     assert [admits(grammar, text) for text in ("", " \n", "a", kimi_section())] == [False, False, True, True]

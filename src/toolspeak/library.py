@@ -1,7 +1,8 @@
 """The functions and classes that `import toolspeak` offers."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Final
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from toolspeak.errors import RequestError
 from toolspeak.events import Channel, Diagnostic, Event, Message, Stop
 from toolspeak.formats import format_named
 from toolspeak.parsing.parser import StreamParser
+
+if TYPE_CHECKING:
+    from toolspeak.prompt.renderer import Renderer
 
 Tools = Iterable[Mapping[str, Any]] | None
 
@@ -67,17 +71,23 @@ def render_prompt(
     request: Mapping[str, Any], template: str, *, format: str | None = None, bos_token: str = "", eos_token: str = ""
 ) -> Prompt:
     """Render a Chat Completions request with the source of a Jinja chat template, repairing its history first."""
-    # Imported here so that programs that only parse do not load Jinja.
-    from toolspeak.prompt.detection import detect_format
     from toolspeak.prompt.inert import segments
-    from toolspeak.prompt.renderer import Renderer
 
-    family = format_named(format) if format else detect_format(template)
-    rendering = Renderer(template, family, bos_token, eos_token).render(read_chat(request)[0])
+    renderer = _renderer(template, format, bos_token, eos_token)
+    family, rendering = renderer.family, renderer.render(read_chat(request)[0])
     after_prefill = StreamParser(family, (), rendering.starts_in)
     after_prefill.feed(rendering.prefill)
     parts = segments(rendering.masked + rendering.prefill)
     return Prompt(parts, family.name, after_prefill.channel, rendering.diagnostics)
+
+
+@lru_cache(maxsize=16)
+def _renderer(template: str, format: str | None, bos_token: str, eos_token: str) -> "Renderer":
+    # Imported here so that programs that only parse do not load Jinja.
+    from toolspeak.prompt.detection import detect_format
+    from toolspeak.prompt.renderer import Renderer
+
+    return Renderer(template, format_named(format) if format else detect_format(template), bos_token, eos_token)
 
 
 def build_grammar(

@@ -45,9 +45,13 @@ class StandIn:
         return bias | {str(self.ids[text]): weight for text, weight in favoured.items() if text in self.ids}
 
 
-def stand_in(path, source, special=KIMI_TOKENS, scripts=(), end="<|im_end|>", prompt_ends="<|im_middle|>", bos=None):
+def stand_in(
+    path, source, special=KIMI_TOKENS, scripts=(), end="<|im_end|>", prompt_ends="<|im_middle|>", bos=None, words=()
+):
     """With no scripts the weights are random. Otherwise each chunk of a script is one token that predicts the next."""
-    chunks = dict.fromkeys(chunk for script in scripts for chunk in script if chunk not in special and len(chunk) > 1)
+    chunks = dict.fromkeys(
+        chunk for script in [*scripts, words] for chunk in script if chunk not in special and len(chunk) > 1
+    )
     texts = [*map(chr, range(256)), "zq", *chunks, *special]
     ids = {text: number for number, text in enumerate(texts)}
     tokens = [*(byte_symbols([byte]) for byte in range(256)), "zq", *(byte_symbols(c.encode()) for c in chunks)]

@@ -164,7 +164,8 @@ class LlamaServer:
         if sampling.seed is not None:
             body["seed"] = sampling.seed
         if sampling.logit_bias:
-            body["logit_bias"] = [[token, bias > -100 and bias] for token, bias in sampling.logit_bias.items()]
+            # Never `false`, an outright ban: if the grammar then allows only banned tokens, the engine aborts.
+            body["logit_bias"] = list(sampling.logit_bias.items())
         if generation.grammar:
             body["grammar"] = generation.grammar
         if not generation.may_end:

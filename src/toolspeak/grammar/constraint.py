@@ -15,7 +15,8 @@ from toolspeak.errors import RequestError
 from toolspeak.formats.description import Format
 from toolspeak.grammar.calls import Compiled, compile_answer, compile_calls
 from toolspeak.grammar.json_syntax import SHARED_RULES
-from toolspeak.grammar.turn import Start, TurnRules, turn_rules
+from toolspeak.grammar.turn import turn_rules
+from toolspeak.grammar.turn_shape import Start, TurnRules
 
 MAX_TOOLS = 1024
 MAX_SCHEMA_BYTES = 4 << 20

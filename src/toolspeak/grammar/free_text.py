@@ -8,7 +8,7 @@ freedom, since validation catches a call that was not constrained but nothing un
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from toolspeak.grammar.automata import all_but, characters_of
 from toolspeak.grammar.rules import Rules, Symbols, character_class
@@ -32,8 +32,7 @@ class Phase:
     on_text: str = ""
     """The phase that anything but whitespace leads to."""
     on_fence: str = ""
-    quotes_spans: bool = False
-    """Whether a backtick quotes the rest of its span, and not just the marker that follows it."""
+    backtick_quotes: Literal["nothing", "marker", "span"] = "marker"
 
 
 class _State(NamedTuple):
@@ -86,7 +85,7 @@ class FreeText:
         if after == "quote" and character not in "`\n":
             return state
         if after in ("`", "line`") and any(marker.startswith(character) for marker in phase.markers):
-            return _State(name, "quote" if phase.quotes_spans else "word")
+            return _State(name, "quote" if phase.backtick_quotes == "span" else "word")
         read = partial + character
         if read in phase.markers:
             target = phase.markers[read]
@@ -99,6 +98,8 @@ class FreeText:
             for again in read if phase.on_text else read[1:]:
                 result = self._step(result, again) if isinstance(result, _State) else result
             return result
+        if phase.backtick_quotes == "nothing":
+            return _State(name)
         if character == "`":
             if after == "line``" and phase.on_fence:
                 return _State(phase.on_fence, "word")

@@ -14,6 +14,8 @@ T = TypeVar("T")
 Symbols = tuple[str, ...]
 """One alternative: rule names and pieces of GBNF, in sequence."""
 
+GAP = "[ \\t\\r\\n]{0,8}"
+"""Whitespace between markers."""
 MAX_ALTERNATIVES = 400_000
 
 _NEEDS_ESCAPE = re.compile(r'[^ -~]|["\\]')

@@ -117,10 +117,10 @@ class SchemaCompiler:
         if shape.has("not", "if"):
             self.loosen("not" if shape.has("not") else "if")
         if (constants := self.constants(shape)) is not None:
-            return self._one_of(constants, shape)
-        return self.rules.any_of([self._typed(shape, kind) for kind in shape.types()])
+            return self.one_of(constants, shape)
+        return self.rules.any_of([self.typed(shape, kind) for kind in shape.types()])
 
-    def _typed(self, shape: Shape, kind: str) -> str | None:
+    def typed(self, shape: Shape, kind: str) -> str | None:
         match kind:
             case "object":
                 return self.object(shape)
@@ -132,7 +132,7 @@ class SchemaCompiler:
                 return self.scalars.number(shape, integer=kind == "integer")
         return "boolean" if kind == "boolean" else '"null"'
 
-    def _one_of(self, values: list[Any], shape: Shape) -> str | None:
+    def one_of(self, values: list[Any], shape: Shape) -> str | None:
         texts = [
             text for value in values if not isinstance(value, dict | list) for text in json_syntax.spellings(value)
         ]
@@ -145,7 +145,7 @@ class SchemaCompiler:
 
     def object(self, shape: Shape) -> str | None:
         if shape.has("const", "enum"):
-            return self._one_of([value for value in self.constants(shape) or () if isinstance(value, dict)], shape)
+            return self.one_of([value for value in self.constants(shape) or () if isinstance(value, dict)], shape)
         inside = self.object_members(shape, self._declared_member, self._other_member, _COMMA, ('"}"',))
         return inside and self.rules.add(('"{"', "ws", inside))
 
@@ -201,7 +201,7 @@ class SchemaCompiler:
                 or any(isinstance(value, dict | list | float) for value in listed)
             ):
                 return None
-            values += [self._one_of([value], shape) for value in listed]
+            values += [self.one_of([value], shape) for value in listed]
         return list(dict.fromkeys(filter(None, values)))
 
     def _items(self, items: list[str | None], least: int, most: int | None) -> str | None:

@@ -7,12 +7,12 @@ read the result, so they agree, and neither meets a malformed keyword, a remote 
 import math
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
 from toolspeak.errors import RequestError
 from toolspeak.grammar.string_formats import FORMAT_PATTERNS
+from toolspeak.parsing.value_types import at_pointer, type_name
 
 Schema = dict[str, Any] | bool
 
@@ -20,14 +20,6 @@ JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null
 MAX_DEPTH = 64
 REFERENCE_PREFIX = "#/$defs/"
 
-_TYPE_NAMES = {name: name for name in JSON_TYPES} | {
-    "dict": "object",
-    "list": "array",
-    "str": "string",
-    "float": "number",
-    "int": "integer",
-    "bool": "boolean",
-}
 _IN_PLACE = ("not", "if", "then", "else")
 _SCHEMAS = {
     *_IN_PLACE,
@@ -111,7 +103,7 @@ class _Tidier:
     def _keyword(self, keyword: str, value: Any, depth: int) -> Any:
         """The tidy value; None if it is malformed; NotImplemented if the keyword constrains nothing."""
         if keyword == "type":
-            names = [_TYPE_NAMES.get(str(name).lower()) for name in (value if isinstance(value, list) else [value])]
+            names = [type_name(name) for name in (value if isinstance(value, list) else [value])]
             return _strings(names) if names and all(names) else None
         if keyword in ("properties", "patternProperties", "dependentSchemas"):
             if not isinstance(value, dict):
@@ -147,9 +139,7 @@ class _Tidier:
         if fragment and not fragment.startswith("/"):
             target = self._by_name(f"#{fragment}")
         else:
-            for step in unquote(fragment).split("/")[1:]:
-                steps = {str(index): item for index, item in enumerate(target)} if isinstance(target, list) else target
-                target = steps.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
+            target = at_pointer(target, fragment)
         if not isinstance(target, dict | bool):
             return None
         if id(target) not in self._numbers:

@@ -5,35 +5,24 @@ included, but the turn may end there only after a call. Content is free until an
 model to a declared tool and arguments that fit it.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
-from toolspeak.formats.description import Format
+from toolspeak.formats.description import ChannelCall, Format
 from toolspeak.grammar.automata import all_but, characters_of, common
-from toolspeak.grammar.calls import GAP, header_start
+from toolspeak.grammar.calls import header_start
+from toolspeak.grammar.channel_turn import define_channel_turn
 from toolspeak.grammar.free_text import FreeText, Leave, Phase
-from toolspeak.grammar.rules import Rules, Symbols, character_class, literal
-
-Start = Literal["opening", "reasoning", "content", "stalled", "call"]
-"""Where generation begins: before an optional reasoning block, inside one, after it, after it with the turn not
-allowed to end empty, or at a call to be rewritten."""
-
-
-@dataclass(frozen=True)
-class TurnRules:
-    start: Start
-    calls: Literal["free", "forbidden", "allowed", "required"]
-    """With "free" there are no tools, and call markup is text like any other."""
-    parallel: bool = True
-    answer: bool = False
-    """Whether the content must be one JSON value."""
+from toolspeak.grammar.rules import GAP, Rules, Symbols, character_class, literal
+from toolspeak.grammar.turn_shape import TurnRules
 
 
 @lru_cache(maxsize=128)
 def turn_rules(family: Format, turn: TurnRules) -> str:
     """Defines `root`, in terms of `call` and `answer` where the turn has them."""
     rules = Rules("t")
+    if isinstance(syntax := family.calls[0], ChannelCall):
+        define_channel_turn(rules, syntax, turn)
+        return rules.text()
     block, has_calls = family.reasoning, turn.calls in ("allowed", "required")
     if turn.start == "call":
         rules.define("root", [_only_calls(rules, family, turn.parallel)])
@@ -47,32 +36,33 @@ def turn_rules(family: Format, turn: TurnRules) -> str:
         if has_calls:
             _define_calls_in_content(rules, family, text, turn.parallel)
     elif has_calls:
-        wrapper = rules.any_of(map(literal, family.wrapper.openers))
-        opening = (rules.add((wrapper, GAP), ()),) if wrapper else ()
-        content.append((GAP, *opening, *_only_calls(rules, family, turn.parallel)))
+        opening = (rules.add((_wrapper_opener(rules, family), GAP), ()),) if family.wrapper.openers else ()
+        content.append((_layout(rules, family), *opening, *_only_calls(rules, family, turn.parallel)))
     if turn.answer and turn.calls != "required":
-        content.append((GAP, "answer", GAP))
+        content.append((_layout(rules, family), "answer", _layout(rules, family)))
     rules.define("content", content)
 
     if turn.start == "opening" and not free_content:
         rules.define("root", [("content",), (GAP, literal(block.opener), text.rule("reasoning"))])
     elif turn.start == "reasoning" or free_content:
-        rules.define("root", [(text.rule(turn.start),)])
+        rules.define("root", [(text.rule("content" if turn.start == "answer" else turn.start),)])
     else:
         rules.define("root", [("content",)])
     return rules.text()
 
 
 def _reasoning_phases(family: Format, has_calls: bool) -> dict[str, Phase]:
-    leave: dict[str, str | Leave] = {family.reasoning.closer: Leave("content")}
+    leave: dict[str, str | Leave] = dict.fromkeys(family.reasoning.closers, Leave("content"))
     if not has_calls:
         return {"reasoning": Phase(leave)}
     syntax = family.calls[0]
     closers = dict.fromkeys((syntax.closer, *family.wrapper.closers), "drafted")
+    openers = dict.fromkeys((habit.opener for habit in family.calls), "drafting")
+    framing = dict.fromkeys(family.framing.markers, "drafted")
     return {
-        "reasoning": Phase({**leave, syntax.opener: "drafting"}),
+        "reasoning": Phase({**leave, **openers}),
         "drafting": Phase({**leave, **closers}),
-        "drafted": Phase({**leave, **closers, syntax.opener: "drafting"}, may_end=True, on_text="reasoning"),
+        "drafted": Phase({**framing, **openers, **leave, **closers}, may_end=True, on_text="reasoning"),
     }
 
 
@@ -83,10 +73,10 @@ def _content_phases(family: Format, turn: TurnRules) -> dict[str, Phase]:
     markers = {"free": {}, "forbidden": forbidden}.get(turn.calls, openers)
     return {
         "opening": Phase({**markers, family.reasoning.opener: "reasoning"}, may_end=True, on_text="content"),
-        "content": Phase(markers, may_end=True, on_fence="fence", quotes_spans=True),
-        "stalled": Phase(markers, on_text="content"),
+        "content": Phase(markers, may_end=True, on_fence="fence", backtick_quotes="span"),
+        "stalled": Phase({**markers, **dict.fromkeys(family.framing.markers)}, on_text="content"),
         "fence": Phase(may_end=True, on_fence="content"),
-        "no more calls": Phase(forbidden, may_end=True, quotes_spans=True),
+        "no more calls": Phase(forbidden, may_end=True, backtick_quotes="span"),
     }
 
 
@@ -95,10 +85,8 @@ def _define_calls_in_content(rules: Rules, family: Format, text: FreeText, paral
     prose = text.rule("content", "word")
     # An opener in the middle of a sentence is only mentioned.
     mention: list[Symbols] = [(character_class(characters_of(".,;:)'")), prose)]
-    if first := header_start(syntax):
-        mention.append(
-            ('" "', character_class(common(((0x21, 0x10FFFF),), all_but(characters_of(first + "<")))), prose)
-        )
+    not_a_header = common(((0x21, 0x10FFFF),), all_but(characters_of(header_start(syntax) + "<")))
+    mention.append(('" "', character_class(not_a_header), prose))
     call = ("call", prose if parallel else text.rule("no more calls", "word"))
     rules.define("opened", [call, *mention])
     if wrapper.openers:
@@ -111,5 +99,20 @@ def _define_calls_in_content(rules: Rules, family: Format, text: FreeText, paral
 
 def _only_calls(rules: Rules, family: Format, parallel: bool) -> Symbols:
     call = (literal(family.calls[0].opener), "call", GAP)
-    close = rules.add(*((literal(closer),) for closer in family.wrapper.closers), ())
-    return (rules.repeat(call, 1, None if parallel else 1, (close,)),)
+    if not family.wrapper.closers:
+        return (rules.repeat(call, 1, None if parallel else 1, ()),)
+    closer = rules.literals(dict.fromkeys(family.wrapper.closers, ()))
+    rewrapped = rules.add((closer, GAP, _wrapper_opener(rules, family), GAP), ())
+    end = rules.add((closer, _layout(rules, family)), ())
+    return *call, rules.repeat((rewrapped, *call), 0, None if parallel else 0, (end,))
+
+
+def _wrapper_opener(rules: Rules, family: Format) -> str:
+    return rules.literals(dict.fromkeys(family.wrapper.openers, ()))
+
+
+def _layout(rules: Rules, family: Format) -> str:
+    """What may stand around the content without being part of it."""
+    if not family.framing.markers:
+        return GAP
+    return rules.add((GAP, rules.repeat((rules.literals(dict.fromkeys(family.framing.markers, ())),), 0, 2, ())))

@@ -5,11 +5,12 @@ from functools import partial
 
 from toolspeak.conversation import Tool
 from toolspeak.events import CallEvent, Diagnostic, Event, ToolCall, new_id
-from toolspeak.formats.description import CallSyntax, EnvelopeCall, Format, HeaderCall
+from toolspeak.formats.description import CallSyntax, EnvelopeCall, Format, HeaderCall, TagCall
 from toolspeak.parsing.calls import BrokenCallError, CallContext, NotACallError, UnfinishedCallError
 from toolspeak.parsing.json_calls import read_bare_call, read_envelope_call, read_header_call
 from toolspeak.parsing.output import Output
 from toolspeak.parsing.scanner import Scanner, Step, markers
+from toolspeak.parsing.tag_calls import TagReader
 
 
 def call_events(name: str, arguments: str, start: int, context: CallContext, output: Output) -> list[Event]:
@@ -22,6 +23,10 @@ def call_events(name: str, arguments: str, start: int, context: CallContext, out
     return [*events, CallEvent(ToolCall(new_id("call_"), name, arguments), start, output.channel)]
 
 
+def cut_call(written: str, start: int) -> Diagnostic:
+    return Diagnostic("cut-call", "the token limit cut a call short, so it was not run", written, start)
+
+
 class BlockReader:
     def __init__(self, family: Format, tools: Mapping[str, Tool], scanner: Scanner, output: Output) -> None:
         self._family = family
@@ -30,7 +35,6 @@ class BlockReader:
         self._output = output
         self._wrapper = family.wrapper
         self._call_openers = tuple(syntax.opener for syntax in family.calls)
-        self._turn_ends = (*family.role_markers, *family.end_tokens)
         self._in_wrapper = False
         self._after_call = False
         self.openers = (*self._call_openers, *family.wrapper.openers) if tools else ()
@@ -152,7 +156,10 @@ class BlockReader:
                 self.context = None
                 yield from self._broken(syntax, start, call_start, str(fault))
             else:
-                if self._wrapper.openers and not self._in_wrapper and not self._after_call:
+                if syntax is not self._family.calls[0]:
+                    context.repairs.append("the call is not in the format's usual syntax")
+                    self._in_wrapper = opener in self._wrapper.openers and syntax.closer not in self._wrapper.closers
+                elif self._wrapper.openers and not self._in_wrapper and not self._after_call:
                     context.repairs.append("the opener before the calls is missing")
                 self._after_call = True
                 events = call_events(name, arguments, call_start, context, self._output)
@@ -166,8 +173,7 @@ class BlockReader:
         self._scanner.skip_to_end()
         self._after_call = False
         written = self._scanner.since(start)
-        cut = Diagnostic("cut-call", "the token limit cut a call short, so it was not run", written, start)
-        self._output.markup(written, [*before, cut])
+        self._output.markup(written, [*before, cut_call(written, start)])
 
     def _broken(self, syntax: CallSyntax, start: int, call_start: int, reason: str) -> Step[None]:
         scanner, output = self._scanner, self._output
@@ -176,8 +182,9 @@ class BlockReader:
         emit(scanner.since(start))
         # An example in a fence often has no closer, and must not swallow the end of the fence.
         fence_end = "\n```" if output.fence else ""
-        ends = markers(syntax.closer, fence_end, *self._interrupts(), *self._turn_ends)
-        if (yield from scanner.until(ends, emit)) == syntax.closer:
+        other_closers = syntax.other_closers if isinstance(syntax, TagCall) else ()
+        ends = markers(syntax.closer, *other_closers, fence_end, *self._interrupts(), *self._family.turn_ends)
+        if (yield from scanner.until(ends, emit)) in (syntax.closer, *other_closers):
             emit((yield from scanner.take(ends)))
             after_closer = scanner.offset
             yield from scanner.space()
@@ -193,11 +200,11 @@ class BlockReader:
         return [Diagnostic("repair", "accepted a misspelled wrapper", marker)]
 
     def _interrupts(self) -> tuple[str, ...]:
-        return (self._family.reasoning.closer,) if self._output.channel == "reasoning" else ()
+        return self._family.reasoning.closers if self._output.channel == "reasoning" else ()
 
     def _new_context(self) -> CallContext:
         interrupts = self._interrupts()
-        followers = (*self.openers, *self._wrapper.closers, *interrupts, *self._turn_ends)
+        followers = (*self.openers, *self._wrapper.closers, *interrupts, *self._family.turn_ends)
         return CallContext(self._scanner, self._tools, followers, interrupts, wrapped=self._in_wrapper)
 
 
@@ -207,3 +214,6 @@ def _read_call(syntax: CallSyntax, context: CallContext) -> Step[tuple[str, str]
             return read_header_call(syntax, context)
         case EnvelopeCall():
             return read_envelope_call(syntax, context)
+        case TagCall():
+            return TagReader(syntax, context).read()
+    raise NotACallError

@@ -5,11 +5,12 @@ import re
 
 from toolspeak.formats.description import EnvelopeCall, HeaderCall
 from toolspeak.parsing import json_text
-from toolspeak.parsing.calls import BrokenCallError, CallContext, NotACallError
+from toolspeak.parsing.calls import BrokenCallError, CallContext, NotACallError, UnfinishedCallError
 from toolspeak.parsing.names import tool_name
 from toolspeak.parsing.scanner import Step, markers
 
 _HEADER = re.compile(r"[^\s<{]*")
+_NAME = re.compile(r"[\w.-]*")
 _OPENING_BRACES = re.compile(r"[\s{]*")
 _FENCE_LANGUAGE = re.compile(r"\w*")
 
@@ -35,10 +36,12 @@ def read_header_call(syntax: HeaderCall, context: CallContext) -> Step[tuple[str
         arguments = "{}"
     elif scanner.ends_before(markers(syntax.closer)):
         raise context.fault("the arguments are missing", syntax.closer)
+    elif header == syntax.type_word and (name := (yield from scanner.run(_NAME, context.longest_header))):
+        header, arguments = name, (yield from _fenced_object(context))
     else:
         arguments = yield from json_text.read_arguments(context)
     name = tool_name(header, arguments, syntax, context)
-    yield from _close(syntax.closer, context)
+    yield from close_call(syntax.closer, context)
     return name, arguments
 
 
@@ -51,7 +54,7 @@ def read_envelope_call(syntax: EnvelopeCall, context: CallContext) -> Step[tuple
         context.repairs.append("removed a surplus opening brace")
     envelope = yield from json_text.read_object(context, opened=True)
     call = _open_envelope(json_text.members(envelope), syntax, context)
-    yield from _close(syntax.closer, context)
+    yield from close_call(syntax.closer, context)
     return call
 
 
@@ -85,6 +88,22 @@ def read_bare_call(syntax: EnvelopeCall, context: CallContext) -> Step[tuple[str
     return name, arguments
 
 
+def _fenced_object(context: CallContext) -> Step[str]:
+    scanner = context.scanner
+    context.repairs.append("read the name after the separator, and the arguments from a code fence")
+    yield from scanner.space()
+    if fence := (yield from scanner.take(markers("```"))):
+        yield from scanner.run(_FENCE_LANGUAGE, limit=16)
+        yield from scanner.space()
+    elif scanner.ends_before(markers("```")):
+        raise UnfinishedCallError
+    arguments = yield from json_text.read_object(context)
+    yield from scanner.space()
+    if fence and not (yield from scanner.take(markers(fence))) and scanner.ends_before(markers(fence)):
+        scanner.skip_to_end()
+    return arguments
+
+
 def _open_envelope(fields: dict[str, str], syntax: EnvelopeCall, context: CallContext) -> tuple[str, str]:
     name = json.loads(fields["name"]) if fields.get("name", "").startswith('"') else ""
     if not name or not name.isprintable():
@@ -110,7 +129,7 @@ def _open_envelope(fields: dict[str, str], syntax: EnvelopeCall, context: CallCo
     return name, arguments
 
 
-def _close(closer: str, context: CallContext) -> Step[None]:
+def close_call(closer: str, context: CallContext, optional: bool = False) -> Step[None]:
     scanner = context.scanner
     yield from json_text.skip_surplus_braces(context)
     endings = markers(closer, *context.followers)
@@ -122,4 +141,5 @@ def _close(closer: str, context: CallContext) -> Step[None]:
         if not scanner.ends_before(endings):
             raise BrokenCallError("text follows the arguments")
         scanner.skip_to_end()
-    context.repairs.append("the call's closer is missing")
+    if not optional:
+        context.repairs.append("the call's closer is missing")

@@ -11,6 +11,8 @@ class Output:
     def __init__(self, channel: Channel) -> None:
         self.events: list[Event] = []
         self.has_content = False
+        self.reasoning_end: int | None = None
+        self.content_offset = 0
         self.fence = 0
         """The number of backticks that opened the code fence we are in."""
         self._held_as_text: list[ReasoningDelta | ContentDelta] = []

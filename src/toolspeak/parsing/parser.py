@@ -7,8 +7,9 @@ from typing import get_args
 from toolspeak.conversation import Tool
 from toolspeak.errors import RequestError
 from toolspeak.events import CallEvent, Channel, Diagnostic, Event, Message, ReasoningDelta, Stop, fold
-from toolspeak.formats.description import Format
+from toolspeak.formats.description import ChannelCall, Format
 from toolspeak.parsing.calls import CallContext
+from toolspeak.parsing.channels import MessageReader
 from toolspeak.parsing.output import Output
 from toolspeak.parsing.scanner import Scanner, Step, markers
 from toolspeak.parsing.turn import TurnReader
@@ -24,7 +25,12 @@ class StreamParser:
         self._scanner = Scanner()
         self._output = Output(starts_in)
         self._events = self._output.events
-        self._reader = TurnReader(family, {tool.name: tool for tool in tools}, self._scanner, self._output, bare_calls)
+        by_name, syntax = {tool.name: tool for tool in tools}, family.calls[0]
+        self._reader = (
+            MessageReader(family, syntax, by_name, self._scanner, self._output)
+            if isinstance(syntax, ChannelCall)
+            else TurnReader(family, by_name, self._scanner, self._output, bare_calls)
+        )
         self._reported = 0
         self._steps = self._read()
         self.turn_ended_at: int | None = None
@@ -42,7 +48,16 @@ class StreamParser:
 
     @property
     def content_offset(self) -> int:
-        return self._reader.content_offset
+        return self._output.content_offset
+
+    @property
+    def reasoning_end(self) -> int | None:
+        """Where the marker that closed the reasoning begins."""
+        return self._output.reasoning_end
+
+    def is_in_content(self, offset: int) -> bool:
+        """Whether the call at this offset is outside the reasoning, where it cannot be a draft."""
+        return isinstance(self._reader, MessageReader) or (self.channel == "content" and offset >= self.content_offset)
 
     @property
     def holds_markup(self) -> bool:

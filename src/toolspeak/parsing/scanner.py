@@ -22,6 +22,7 @@ class Markers:
         self.whole = frozenset(texts)
         self.beginnings = frozenset(text[:length] for text in self.whole for length in range(1, len(text)))
         self.pattern = re.compile("|".join(_branches(self.whole)) or "(?!)")
+        self.whole_pattern = re.compile("|".join(map(re.escape, sorted(self.whole, key=len, reverse=True))) or "(?!)")
 
 
 @lru_cache(maxsize=512)
@@ -85,7 +86,7 @@ class Scanner:
     def peek(self, wanted: Markers) -> Step[str]:
         """The marker at the cursor, if there is one."""
         while True:
-            match = wanted.pattern.match(self.text, self.position)
+            match = (wanted.whole_pattern if self.stop else wanted.pattern).match(self.text, self.position)
             found = match[0] if match else ""
             may_grow = self.position + len(found) == len(self.text) and (not found or found in wanted.beginnings)
             if self.stop or not may_grow:
@@ -124,21 +125,16 @@ class Scanner:
 
     def until(self, wanted: Markers, emit: Callable[[str], object] | None = None) -> Step[str]:
         """Advance to the next marker and return it unread, or to the end of the output and return nothing."""
-        search = wanted.pattern.search
         while True:
             text, start = self.text, self.position
-            end, found = len(text), ""
-            if match := search(text, start):
-                found = match[0]
-                if found in wanted.whole and (self.stop or match.end() < end or found not in wanted.beginnings):
-                    end = match.start()
-                else:
-                    end, found = end if self.stop else match.start(), ""
-            self.position = end
+            match = (wanted.whole_pattern if self.stop else wanted.pattern).search(text, start)
+            end = self.position = match.start() if match else len(text)
             if emit and end > start:
                 emit(text[start:end])
-            if found or self.stop:
-                return found
+            if match and (self.stop or match.end() < len(text) or match[0] not in wanted.beginnings):
+                return match[0]
+            if self.stop:
+                return ""
             yield
 
 

@@ -9,9 +9,10 @@ from toolspeak.formats.description import Format
 from toolspeak.parsing.blocks import BlockReader
 from toolspeak.parsing.calls import CallContext
 from toolspeak.parsing.output import Output
+from toolspeak.parsing.quotations import Quotations
 from toolspeak.parsing.scanner import Scanner, Step, markers
 
-_BACKTICKS = re.compile(r"`+")
+_WORD = re.compile(r"\w*")
 
 
 class TurnReader:
@@ -23,9 +24,7 @@ class TurnReader:
         self._output = output
         self._bare_calls = bare_calls
         self._blocks = BlockReader(family, tools, scanner, output)
-        self.content_offset = 0
-        self._quoting = False
-        """An opening backtick stood right before a marker, and has not been closed."""
+        self._quotes = Quotations(family, scanner, output)
 
     @property
     def open_call(self) -> CallContext | None:
@@ -36,25 +35,45 @@ class TurnReader:
         """Read to the end of the output, or to the marker that ends the turn."""
         family, scanner, output = self._family, self._scanner, self._output
         yield from self._opening()
-        turn_ends = (*family.role_markers, *family.end_tokens)
-        wanted = markers("`", family.reasoning.closer, *self._blocks.openers, *turn_ends)
+        block, framing = family.reasoning, family.framing
+        marks = (*block.closers, *self._blocks.openers, *family.turn_ends, *framing.markers, framing.unfinished)
+        wanted = markers("`", *marks)
         while marker := (yield from scanner.until(wanted, output.text)):
             if marker == "`":
-                yield from self._backticks()
-            elif self._quoting and output.tail.rstrip().endswith(family.markers):
+                yield from self._quotes.backticks(fences=output.channel == "content")
+            elif self._quotes.covers_next_marker():
                 self._as_text(marker)
             elif marker in self._blocks.openers:
                 if not (yield from self._blocks.read()):
                     self._as_text(marker)
-            elif marker in turn_ends and not output.fence:
+            elif marker in family.turn_ends and not output.fence:
                 return
-            elif marker == family.reasoning.closer and not output.has_content:
-                if output.channel == "content":
-                    output.note(Diagnostic("repair", "dropped a closer that closed nothing", marker, scanner.offset))
+            elif marker in block.closers and output.channel == "reasoning":
+                output.reasoning_end = scanner.offset
+                scanner.position += len(marker)
+                yield from self._begin_content()
+            elif marker in framing.markers or marker == framing.unfinished:
+                yield from self._framing(marker)
+            elif marker == block.closer and not output.has_content:
+                output.note(Diagnostic("repair", "dropped a closer that closed nothing", marker, scanner.offset))
                 scanner.position += len(marker)
                 yield from self._begin_content()
             else:
                 self._as_text(marker)
+
+    def _framing(self, marker: str) -> Step[None]:
+        scanner, start = self._scanner, self._scanner.offset
+        scanner.position += len(marker)
+        if marker == self._family.framing.unfinished:
+            yield from scanner.run(_WORD, limit=16)
+            yield from scanner.peek(markers(*self._family.other_tokens))
+            if not scanner.ends_before(markers(*self._family.other_tokens)):
+                scanner.rewind(start)
+                self._as_text(marker)
+                return
+            scanner.skip_to_end()
+        if self._output.fence:
+            self._output.markup(scanner.since(start), [])
 
     def _opening(self) -> Step[None]:
         scanner, output = self._scanner, self._output
@@ -70,29 +89,11 @@ class TurnReader:
 
     def _begin_content(self) -> Step[None]:
         self._output.enter("content")
-        self.content_offset = self._scanner.offset
-        self._quoting = False
+        self._output.content_offset = self._scanner.offset
+        self._quotes.reset()
         if self._bare_calls:
             yield from self._blocks.read_bare()
 
     def _as_text(self, marker: str) -> None:
         self._scanner.position += len(marker)
         self._output.text(marker)
-
-    def _backticks(self) -> Step[None]:
-        scanner, output = self._scanner, self._output
-        before, count = output.tail, 0
-        while (yield from scanner.next_character()) and (run := _BACKTICKS.match(scanner.text, scanner.position)):
-            count += len(run[0])
-            self._as_text(run[0])
-        self._quoting = False
-        if count == 1 and (before[-1].isspace() or before[-1] == "("):
-            if quoted := (yield from scanner.peek(markers(*self._family.markers))):
-                self._as_text(quoted)
-                self._quoting = True
-        elif count >= 3 and output.channel == "content" and before.rstrip(" \t").endswith("\n"):
-            if not output.fence:
-                output.fence = count
-            elif count >= output.fence:
-                output.release_as_text()
-                output.fence = 0

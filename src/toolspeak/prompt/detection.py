@@ -28,13 +28,12 @@ def detect_format(source: str) -> Format:
 
 def check_vocabulary(source: str, special_tokens: Collection[str]) -> None:
     """Refuse a known family's vocabulary under a foreign template; engines fall back to one without a word."""
-    for family in FORMATS.values():
-        tokens = family.own_tokens
-        if tokens and all(token in special_tokens for token in tokens) and not all(token in source for token in tokens):
-            raise SetupError(
-                f"the model has the {family.name} vocabulary, but its chat template is some other model's. "
-                "Pass the model's own with --template FILE, or --template with its Hugging Face repository."
-            )
+    owners = [f for f in FORMATS.values() if f.own_tokens and all(token in special_tokens for token in f.own_tokens)]
+    if owners and not any(all(token in source for token in family.own_tokens) for family in owners):
+        raise SetupError(
+            f"the model has the {owners[0].name} vocabulary, but its chat template is some other model's. "
+            "Pass the model's own with --template FILE, or --template with its Hugging Face repository."
+        )
 
 
 def _round_trips(source: str, family: Format) -> bool:

@@ -32,7 +32,9 @@ def template_messages(
             message["content"] = message["content"].removeprefix(traits.content_padding[0])
             if entry.reasoning and index >= reasoning_from:
                 before, after = traits.reasoning_padding
-                message["reasoning_content"] = mask.text(entry.reasoning).removeprefix(before).removesuffix(after)
+                message[family.history.reasoning_field] = (
+                    mask.text(entry.reasoning).removeprefix(before).removesuffix(after)
+                )
             for replayed in entry.calls:
                 name = mask.name(replayed.name)
                 function = {"name": name, "arguments": replayed_arguments(replayed, mask, notes)}
@@ -43,7 +45,21 @@ def template_messages(
                 message["content"] = message["content"].removesuffix(traits.content_padding[1])
                 message["tool_calls"] = list(unanswered)
         messages.append(message)
-    return messages
+    return _one_call_each(messages, family.history.reasoning_field) if family.history.one_call_per_message else messages
+
+
+def _one_call_each(messages: list[dict[str, Any]], reasoning_field: str) -> list[dict[str, Any]]:
+    """Put each call right before its result. Text beside the calls joins the reasoning, the only place for it."""
+    arranged = []
+    waiting: deque[dict[str, Any]] = deque()
+    for message in messages:
+        if "tool_calls" in message:
+            waiting += ({"role": "assistant", "content": "", "tool_calls": [call]} for call in message["tool_calls"])
+            if said := "\n".join(filter(None, (message.get(reasoning_field), message["content"]))):
+                waiting[0][reasoning_field] = said
+        else:
+            arranged += [waiting.popleft(), message] if message["role"] == "tool" else [message]
+    return arranged
 
 
 def _call_id(family: Format, name: str, number: int) -> str:

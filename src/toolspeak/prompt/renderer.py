@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from toolspeak.conversation import Entry, Request, Sampling
@@ -49,31 +50,46 @@ class Renderer:
         keep_variable = family.history.keep_reasoning_variable
         keep_reasoning = not keep_variable or bool(variables.get(keep_variable))
         messages = template_messages(history.entries, family, self.traits, self.mask, keep_reasoning, diagnostics)
-        declared = [tool.function for tool in request.tools if not tool.deferred]
-        tools = [{"type": "function", "function": self.mask.value(function)} for function in declared]
+        functions = [self.mask.value(tool.function) for tool in request.tools if not tool.deferred]
         if family.history.tools_as_text:
             messages = tools_as_text.calls_as_text(messages, family.calls[0])
-            if tools:
-                described = tools_as_text.describe_tools([tool["function"] for tool in tools], family.calls[0])
-                messages, tools = tools_as_text.with_instructions(messages, described), []
-        elif tools and (name := family.history.typescript_variable) and name in self.template.source:
+        if functions and (family.history.tools_as_text or not self.traits.declares_tools):
+            described = tools_as_text.describe_tools(functions, family)
+            messages, functions = tools_as_text.with_instructions(messages, described), []
+        tools = [{"type": "function", "function": function} for function in functions]
+        if tools and (name := family.history.typescript_variable) and name in self.template.source:
             tools = typescript.sort_keys(tools)
-            variables[name] = typescript.declare_tools(tool["function"] for tool in tools)
+            variables[name] = typescript.declare_tools(map(typescript.sort_keys, functions))
 
         prompt = self._in_first_layout_accepted(messages, tools, variables)
-        if request.thinking.enabled is False and self.traits.reasons and not self.traits.has_thinking_switch:
+        after_result = bool(messages) and messages[-1]["role"] == "tool"
+        reasons = self.traits.reasons and (block.after_results or not after_result)
+        has_switch = self.traits.has_thinking_switch or "off" in dict(family.history.efforts)
+        if request.thinking.enabled is False and reasons and not has_switch:
             prompt += block.ending if self._ends_with(prompt, block.opener) else block.opener + block.ending
         starts_in: Channel = "reasoning" if self._ends_with(prompt, block.opener) else "content"
-        may_reason = starts_in == "reasoning" or (self.traits.reasons and not self._ends_with(prompt, block.closer))
+        may_reason = starts_in == "reasoning" or (reasons and not self._ends_with(prompt, block.closers))
         prefill = self._prefill(history.prefill, starts_in, may_reason) if history.prefill else ""
         return Rendering(prompt, starts_in, prefill, may_reason, self._sampling(may_reason), diagnostics)
 
     def _variables(self, request: Request) -> dict[str, Any]:
-        ours = {*BUILT_IN_NAMES, self.family.history.typescript_variable}
-        variables = self.mask.value({k: v for k, v in request.template_variables.items() if k not in ours})
-        if request.thinking.enabled is not None:
-            variables |= thinking_switch(request.thinking.enabled)
-        return dict(variables)
+        quirks, thinking = self.family.history, request.thinking
+        ours = {*BUILT_IN_NAMES, quirks.typescript_variable, quirks.effort_variable}
+        variables = dict(quirks.default_variables) | {
+            k: v for k, v in request.template_variables.items() if k not in ours
+        }
+        if thinking.enabled is not None:
+            variables |= thinking_switch(thinking.enabled)
+        for effort, word in quirks.efforts:
+            if effort == ("off" if thinking.enabled is False else thinking.effort):
+                variables[quirks.effort_variable] = word
+        if quirks.states_demands:
+            if request.tools:
+                variables["tool_choice"] = request.tool_choice.mode
+            if wanted := request.answer_format:
+                kind = "json_object" if wanted.schema == {"type": "object"} else "json_schema"
+                variables["response_format"] = {"type": kind, "json_schema": {"schema": wanted.schema}}
+        return dict(self.mask.value(variables))
 
     def _in_first_layout_accepted(
         self, messages: list[dict[str, Any]], tools: list[Any], variables: dict[str, Any]
@@ -83,9 +99,9 @@ class Renderer:
         elif not self.traits.keeps_later_system_messages:
             messages = layouts.one_system_message(messages)
         refusals = []
-        for layout in (list, layouts.alternating, layouts.no_system_message):
+        for layout, declare in product(layouts.OF_MESSAGES, layouts.OF_TOOLS):
             try:
-                if prompt := self.template.render(layout(messages), tools, variables):
+                if prompt := self.template.render(layout(messages), declare(tools), variables):
                     return prompt
             except TemplateRefusedError as refusal:
                 refusals.append(refusal)
@@ -95,11 +111,13 @@ class Renderer:
         block, content = self.family.reasoning, self.mask.text(entry.content)
         if not may_reason:
             return content
+        if block.answer_opener and not entry.reasoning:
+            return block.answer_opener + content
         thought = ("" if starts_in == "reasoning" else block.opener) + self.mask.text(entry.reasoning)
         if not content.strip():
             return thought
         content = content.removeprefix(self.traits.content_padding[0])
-        return thought.removesuffix(self.traits.reasoning_padding[1]) + block.ending + content
+        return thought.removesuffix(self.traits.reasoning_padding[1]) + block.ending + block.answer_opener + content
 
     def _sampling(self, thinking: bool) -> Sampling:
         return next(
@@ -109,5 +127,5 @@ class Renderer:
         )
 
     @staticmethod
-    def _ends_with(prompt: str, marker: str) -> bool:
+    def _ends_with(prompt: str, marker: str | tuple[str, ...]) -> bool:
         return prompt[-256:].rstrip().endswith(marker)

@@ -63,11 +63,15 @@ class ChatTemplate:
     def render(
         self, messages: list[dict[str, Any]], tools: list[Any] | None = None, variables: dict[str, Any] | None = None
     ) -> str:
-        given = {"messages": messages, "tools": tools or None, "add_generation_prompt": True, **self._tokens}
-        try:
-            return self._compiled.render({**(variables or {}), **given})
-        except Exception as error:  # A template is a foreign program, and can raise anything.
-            raise TemplateRefusedError(str(error) or type(error).__name__) from error
+        given = {**(variables or {}), "messages": messages, "add_generation_prompt": True, **self._tokens}
+        # Most templates test whether `tools` is none, but some loop over it regardless.
+        declarations: list[list[Any] | None] = [tools] if tools else [None, []]
+        for declared in declarations:
+            try:
+                return self._compiled.render(given, tools=declared)
+            except Exception as error:  # A template is a foreign program, and can raise anything.
+                refusal = TemplateRefusedError(str(error) or type(error).__name__)
+        raise refusal
 
 
 def _as_plain_block(tag: re.Match[str]) -> str:

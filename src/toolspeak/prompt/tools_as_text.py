@@ -3,13 +3,32 @@
 import json
 from typing import Any
 
-from toolspeak.formats.description import CallSyntax, EnvelopeCall
+from toolspeak.formats.description import CallSyntax, EnvelopeCall, Format, HeaderCall
 
 Messages = list[dict[str, Any]]
 
 
-def describe_tools(functions: list[dict[str, Any]], syntax: CallSyntax) -> str:
-    assert isinstance(syntax, EnvelopeCall)
+def describe_tools(functions: list[dict[str, Any]], family: Format) -> str:
+    syntax = family.calls[0]
+    if isinstance(syntax, EnvelopeCall):
+        return _as_json_lines(functions, syntax)
+    sections = "".join(
+        f"### {function['name']}\nDescription: {function.get('description', '')}\n\n"
+        f"Parameters: {json.dumps(function.get('parameters', {}), ensure_ascii=False)}\n\n"
+        for function in functions
+    )
+    if not isinstance(syntax, HeaderCall):
+        return f"## Tools\n\n{sections}".rstrip()
+    call = f"{syntax.opener}NAME{syntax.separator}ARGUMENTS{syntax.closer}"
+    return (
+        f"## Tools\n\n{sections}To call a tool, write exactly this:\n"
+        f"{''.join(family.wrapper.openers[:1])}{call}{''.join(family.wrapper.closers[:1])}\n"
+        "NAME is one of the tools above, and ARGUMENTS is a JSON object that fits its parameters. "
+        "Further calls follow the first directly, before the last marker."
+    )
+
+
+def _as_json_lines(functions: list[dict[str, Any]], syntax: EnvelopeCall) -> str:
     listed = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
     return (
         f"You can use these tools, each given as JSON with a schema for its arguments:\n{listed}\n\n"

@@ -26,6 +26,7 @@ Padding = tuple[str, str]
 class Traits:
     reasons: bool
     has_thinking_switch: bool
+    declares_tools: bool
     keeps_system_message: bool
     keeps_later_system_messages: bool
     reasoning_padding: Padding
@@ -71,6 +72,7 @@ def learn_traits(template: ChatTemplate, family: Format) -> Traits:
     return Traits(
         reasons=block.opener in template.source or block.opener in on,
         has_thinking_switch=on != off,
+        declares_tools="probe_tool" in try_render(template, [question], tools=[PROBE_TOOL]),
         keeps_system_message=THOUGHT in try_render(template, [_said("system", THOUGHT), question]),
         keeps_later_system_messages=LATER in later.partition(TEXT)[2],
         reasoning_padding=("" if on.endswith(block.opener + after_opener) else after_opener, _space(THOUGHT, turn)),

@@ -23,7 +23,7 @@ class Delivery:
         self.stop_string: str | None = None
         self._stop_strings = stop_strings
         self._hold_content = hold_content
-        self._live_stops = StopStrings(stop_strings) if stop_strings else None
+        self._live_stops: StopStrings | None = None
         self._passed_on = {ReasoningDelta: 0, ContentDelta: 0}
         self._leading_space: str | None = ""
         self.restart()
@@ -34,6 +34,10 @@ class Delivery:
         self._leading_space = None if content.strip() else ""
 
     def restart(self) -> None:
+        if self._leading_space is not None:
+            # No content has gone out, and the whitespace that was waiting may have been cut from the turn.
+            self._leading_space, self._passed_on[ContentDelta] = "", 0
+            self._live_stops = StopStrings(self._stop_strings) if self._stop_strings else None
         self._to_skip = dict(self._passed_on)
         self.held, self.diagnostics = [], []
         self._holding = False

@@ -1,17 +1,20 @@
 """Brings an engine, a template and a format together as the model that is being served."""
 
 import asyncio
+import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from toolspeak.engines.protocol import Engine, ModelFacts
 from toolspeak.errors import SetupError
-from toolspeak.formats import FORMATS, GENERIC, format_named
+from toolspeak.formats import FORMATS, format_named
 from toolspeak.formats.description import Format
 from toolspeak.models.templates import FoundTemplate, find_template
 from toolspeak.prompt.detection import check_vocabulary, detect_format
 from toolspeak.prompt.renderer import Renderer
+
+log = logging.getLogger("toolspeak")
 
 _TOKEN_SHAPED = re.compile(r"<[^\s<>'\"{}]{1,64}>|\[/?[A-Za-z_]{3,32}\]")
 
@@ -55,9 +58,15 @@ async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
         return await load_model(engine, replace(options, template=own))
 
     renderer = Renderer(found.source, family, bos, eos, [*tokens, *found.special_tokens])
-    if family is GENERIC:
-        ends = [token for token in tokens if token in renderer.traits.between_turns and token not in family.markers]
-        family = replace(family, end_tokens=tuple(sorted({*ends, eos} - {""})))
+    # A syntax is shared by models with different turn markers, and only the template knows those.
+    between = renderer.traits.between_turns
+    ends = {token for token in (*tokens, eos) if token and (token in between or token == eos)}
+    family = replace(family, end_tokens=tuple(sorted({*family.end_tokens, *(ends - set(family.spelled_out))})))
+    if family.history.tools_as_text and not options.format and re.search(r"\btools\b|tool_call", found.source):
+        log.warning(
+            "This model has a tool syntax of its own that toolspeak does not know. It will be taught the generic one, "
+            "which it may follow less well."
+        )
     return ServedModel(engine, facts, options.name or facts.name, family, renderer)
 
 

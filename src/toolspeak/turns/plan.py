@@ -8,7 +8,7 @@ from msgspec import structs
 from toolspeak.conversation import Request, Sampling
 from toolspeak.engines.protocol import Generation
 from toolspeak.grammar.constraint import Constraint
-from toolspeak.grammar.turn import Start
+from toolspeak.grammar.turn_shape import Start
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.prompt.inert import segments
 from toolspeak.turns.model import ServedModel
@@ -70,8 +70,7 @@ class Plan:
         return StreamParser(self.model.family, tools, rendering.starts_in, bare_calls)
 
     def generation(self, transcript: Transcript, attempt: Attempt, spent: int, with_grammar: bool) -> Generation:
-        family = self.model.family
-        markers = [marker for marker in family.markers if marker not in family.end_tokens]
+        markers = self.model.family.spelled_out
         return Generation(
             segments(self.rendering.masked + transcript.for_prompt(self.model.renderer.mask, markers)),
             self._sampling(attempt.resample, spent),
@@ -84,7 +83,7 @@ class Plan:
     def _start_outside_reasoning(self) -> Start | None:
         if self.prefilled.content.strip():
             # No grammar can start in the middle of a JSON answer; it is checked at the end.
-            return None if self.request.answer_format and self.request.tool_choice.mode != "required" else "content"
+            return None if self.request.answer_format and self.request.tool_choice.mode != "required" else "answer"
         return "opening" if self.rendering.may_reason and not self.rendering.prefill else "content"
 
     def _constraint(self, attempt: Attempt) -> Constraint:

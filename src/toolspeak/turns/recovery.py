@@ -36,7 +36,7 @@ class Recovery:
         plan, delivery, message = self._plan, self._delivery, parser.message
         assert message
         ended_by_itself = stop == "eos" and not delivery.stop_string
-        faults = review.call_faults(delivery, plan.request, plan.loosened)
+        faults = review.call_faults(delivery, parser, plan.request, plan.loosened)
         stall = next((note for note in message.diagnostics if note.kind in _STALLS), None)
         if (wanted := plan.request.answer_format) and ended_by_itself and not (faults or stall or message.tool_calls):
             faults = review.answer_faults(message.content, parser.content_offset, wanted)
@@ -63,7 +63,7 @@ class Recovery:
 
     def _rewrite(self, fault: review.Fault, parser: StreamParser) -> Attempt:
         self._retries += 1
-        in_content = parser.channel == "content" and fault.offset >= parser.content_offset
+        in_content = parser.is_in_content(fault.offset)
         if self.uses_grammar and in_content and fault.tool and fault.tool not in self._plan.loosened:
             self.note("grammar-ignored", "the model wrote what the grammar forbids; the engine may be ignoring it")
         discarded = self._transcript.cut(fault.offset)
@@ -72,9 +72,12 @@ class Recovery:
 
     def _go_on(self, stall: Diagnostic, parser: StreamParser) -> Attempt:
         self._continuations += 1
-        end = len(self._transcript.text) if parser.turn_ended_at is None else parser.turn_ended_at
-        self.note("stall", f"{stall.message}, so it was continued", self._transcript.cut(end), end)
+        # Go back to where the answer should have begun, before any markup that closed it empty.
+        end = parser.reasoning_end or 0
         if parser.channel == "reasoning":
+            end = len(self._transcript.text) if parser.turn_ended_at is None else parser.turn_ended_at
+        self.note("stall", f"{stall.message}, so it was continued", self._transcript.cut(end), end)
+        if parser.channel == "reasoning" or (parser.reasoning_end is not None and len(self._transcript.text) == end):
             self._close_reasoning(after_markup=False)
         # The grammar forbids an empty answer. If that has not helped twice, the engine is not applying it.
         return Attempt("stalled", resample=True, nudge=self._continuations == MAX_CONTINUATIONS)
@@ -83,4 +86,5 @@ class Recovery:
         # Right before the closer, a drafted call would run and a backtick would quote it.
         if after_markup or self._transcript.text.endswith("`"):
             self._transcript.pieces.append(" …")
-        self._transcript.add_markup(self._plan.model.family.reasoning.ending)
+        ending = self._plan.model.family.reasoning.ending
+        self._transcript.add_markup(ending.lstrip("\n") if self._transcript.text.endswith("\n") else ending)

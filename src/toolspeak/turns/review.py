@@ -10,6 +10,7 @@ from toolspeak.events import CallEvent, Diagnostic
 from toolspeak.grammar.calls import UNSATISFIABLE
 from toolspeak.grammar.tidy import tidy
 from toolspeak.grammar.validation import Validator
+from toolspeak.parsing.parser import StreamParser
 from toolspeak.turns.delivery import Delivery
 
 
@@ -33,13 +34,15 @@ def calls_to_deliver(delivery: Delivery, request: Request) -> list[CallEvent]:
     return calls if request.tool_choice.parallel else calls[:1]
 
 
-def call_faults(delivery: Delivery, request: Request, loosened: dict[str, list[str]]) -> list[Fault]:
+def call_faults(
+    delivery: Delivery, parser: StreamParser, request: Request, loosened: dict[str, list[str]]
+) -> list[Fault]:
     """In the order of the output."""
     calls = calls_to_deliver(delivery, request)
     tools = {tool.name: tool for tool in request.tool_choice.among(request.tools)}
     faults = [
         Fault("broken-call", f"the model wrote a broken call: {note.message}", note.offset or 0, fatal=True)
-        for note in _broken_calls_held(delivery)
+        for note in _broken_calls(delivery, parser)
         if request.tool_choice.parallel or not calls or (note.offset or 0) < calls[0].offset
     ]
     for event in calls:
@@ -58,10 +61,11 @@ def answer_faults(content: str, offset: int, wanted: AnswerFormat) -> list[Fault
     return [Fault("invalid-answer", message, offset, wanted.strict, "response_format")] if found else []
 
 
-def _broken_calls_held(delivery: Delivery) -> list[Diagnostic]:
-    """A broken call whose text has gone out already was only a draft."""
+def _broken_calls(delivery: Delivery, parser: StreamParser) -> list[Diagnostic]:
+    """One in the reasoning whose text has gone out already was only a draft."""
     held = "".join(event.text for event in delivery.held if not isinstance(event, CallEvent) and event.broken)
-    return [note for note in delivery.diagnostics if note.kind == "broken-call" and held and note.text in held]
+    broken = [note for note in delivery.diagnostics if note.kind == "broken-call"]
+    return [note for note in broken if parser.is_in_content(note.offset or 0) or (held and note.text in held)]
 
 
 def _faults(text: str, schema: dict[str, Any]) -> str:

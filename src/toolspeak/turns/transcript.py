@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from toolspeak.prompt.inert import CUT, Mask
+from toolspeak.prompt.inert import Mask
 
 
 class Transcript:
@@ -48,7 +48,7 @@ class Transcript:
         for index in [*sorted(self._tokens), len(self.pieces)]:
             text = mask.text("".join(self.pieces[start:index]))
             for marker in () if self._engine_tells else markers:
-                text = text.replace(marker[0] + CUT + mask.text(marker[1:]), marker)
+                text = text.replace(mask.text(marker), marker)
             parts += [text, *self.pieces[index : index + 1]]
             start = index + 1
         return "".join(parts)

@@ -1,0 +1,32 @@
+"""GLM 4.5, 4.6 and 4.7."""
+
+from toolspeak.conversation import Sampling
+from toolspeak.formats.description import EnvelopeCall, Format, History, Label, SamplingAdvice, TagCall
+
+GLM = Format(
+    name="glm",
+    calls=(
+        TagCall(
+            name=Label("<tool_call>", ""),
+            key=Label("<arg_key>", "</arg_key>"),
+            value_opener="<arg_value>",
+            value_closers=("</arg_value>",),
+            closer="</tool_call>",
+            loses_first_key_opener=True,
+        ),
+        # It has also been trained on the hermes syntax.
+        EnvelopeCall(),
+    ),
+    end_tokens=("<|user|>", "<|observation|>", "<|endoftext|>"),
+    role_markers=("<|assistant|>", "<|system|>"),
+    other_tokens=("[gMASK]", "[sMASK]", "[MASK]", "<sop>", "<eop>", "/nothink", "<tool_response>", "</tool_response>"),
+    signature=("<tool_call>", "<arg_key>", "<arg_value>"),
+    own_tokens=("[gMASK]", "<sop>"),
+    # The vendor advises agents to keep all reasoning; it also keeps the prefix when the user speaks.
+    history=History(default_variables=(("clear_thinking", False),)),
+    sampling=(
+        SamplingAdvice(Sampling(temperature=1.0, top_p=0.95), template_has="clear_thinking"),
+        # The template does not tell 4.6 from 4.5, whose vendor advises 0.6.
+        SamplingAdvice(Sampling(temperature=1.0)),
+    ),
+)

@@ -1,0 +1,45 @@
+"""gpt-oss, whose format is called harmony."""
+
+from toolspeak.conversation import Sampling
+from toolspeak.formats.description import ChannelCall, Format, History, ReasoningBlock, SamplingAdvice, TemplateFix
+
+GPT_OSS = Format(
+    name="gpt-oss",
+    calls=(
+        ChannelCall(
+            opener="<|start|>",
+            channel="<|channel|>",
+            constraint="<|constrain|>",
+            separator="<|message|>",
+            closer="<|end|>",
+            role="assistant",
+            recipient="to=",
+            namespace="functions.",
+            reasoning_channel="analysis",
+            call_channel="commentary",
+            answer_channel="final",
+        ),
+    ),
+    reasoning=ReasoningBlock(
+        opener="<|channel|>analysis<|message|>",
+        closer="<|end|>",
+        ending="<|end|><|start|>assistant",
+        answer_opener="<|channel|>final<|message|>",
+    ),
+    end_tokens=("<|return|>", "<|call|>"),
+    role_markers=tuple(f"<|start|>{role}" for role in ("user", "system", "developer", "functions.")),
+    signature=("<|channel|>", "<|call|>"),
+    own_tokens=("<|channel|>", "<|message|>", "<|call|>"),
+    template_fixes=(
+        # The template raises on a tool with no description, and on an enum whose default is not a string.
+        TemplateFix('"// " + tool.description + "\\n"', '"// " ~ tool.description ~ "\\n"'),
+        TemplateFix("+ param_spec.default }}", "~ param_spec.default }}"),
+    ),
+    history=History(
+        reasoning_field="thinking",
+        one_call_per_message=True,
+        effort_variable="reasoning_effort",
+        efforts=(("off", "low"), ("low", "low"), ("medium", "medium"), ("high", "high"), ("max", "high")),
+    ),
+    sampling=(SamplingAdvice(Sampling(temperature=1.0, top_p=1.0)),),
+)

@@ -1,0 +1,248 @@
+"""What Kimi K2 has, for every family, on its real template."""
+
+import json
+import random
+
+import pytest
+
+import toolspeak
+from tests.support.families import MODELS
+from tests.support.gateway import gateway_for, scripted_gateway, summary
+from tests.support.gbnf import admits
+from tests.support.parsing import parse_every_way
+from tests.support.random_schemas import shuffled
+from tests.support.real_engines import ENGINE_KEY, real_engine
+from tests.support.samples import TOOLS, assistant, history_call, result, tool, tool_with, user
+from tests.support.schemas import EXACT, SLOPPY, fits, record
+from tests.support.scripted_engine import ScriptedEngine, prompt_segments
+from tests.support.sdk_clients import chat_step
+from tests.support.stand_ins import stand_in
+from tests.support.vendor import template
+from tests.test_prompt import BROKEN_HISTORIES
+
+CALLED = [("tides", {"harbor": "Åmål"})]
+PARAMETERS = {
+    "text": {"type": "string"},
+    "count": {"type": "integer", "minimum": -5},
+    "ratio": {"type": "number"},
+    "on": {"type": "boolean"},
+    "note": {"type": ["string", "null"]},
+    "mode": {"enum": ["fast", "1", " padded"]},
+    "code": {"type": "string", "pattern": r"^\d+$"},
+    "list": {"type": "array", "items": {"type": "string"}},
+    "nested": record({"a": {"type": "boolean"}, "b": {"type": "string"}}),
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def gateway(name):
+    with scripted_gateway(ScriptedEngine(template(name), special=MODELS[name].tokens)) as gateway:
+        yield gateway
+
+
+def turn(name, number=0):
+    return (
+        MODELS[name]
+        .turn.replace("THOUGHT", f"Thought {number}.")
+        .replace("TEXT", "Next:")
+        .replace(":N<", f":{number}<")
+    )
+
+
+def render(name, messages, **fields):
+    return toolspeak.render_prompt({"messages": messages, **fields}, template(name))
+
+
+def random_arguments(rng, model):
+    closer = getattr(model.family.calls[0], "value_closers", ("</x>",))[0]
+    scraps = [
+        "a",
+        "0042",
+        "true",
+        '{"a": 1}',
+        "  ",
+        "\n",
+        "\t",
+        "é青🚆",
+        '"',
+        "\\",
+        "&amp;",
+        "<",
+        "`",
+        "```",
+        f"{closer} and",
+    ]
+    scraps += [model.family.calls[0].closer + ".", model.family.reasoning.closer, model.turn]
+
+    def text():
+        return "".join(rng.choices(scraps, k=rng.randint(0, 4)))
+
+    values = {
+        "text": text(),
+        "count": rng.randint(-5, 10**12),
+        "ratio": rng.choice([0.5, -2, 1e-7]),
+        "on": rng.random() < 0.5,
+        "note": rng.choice([None, "none", "x " + text()]),
+        "mode": rng.choice(PARAMETERS["mode"]["enum"]),
+        "code": "00417",
+        "list": [text(), ""],
+        "nested": {"a": False, "b": text()},
+    }
+    return shuffled({key: value for key, value in values.items() if key == "text" or rng.random() < 0.5}, rng)
+
+
+@pytest.mark.parametrize("rounds", [10, pytest.param(150, marks=pytest.mark.slow)])
+def test_rendered_calls_parse_back_unchanged_and_the_grammar_admits_them(name, rounds):
+    model, rng = MODELS[name], random.Random(f"{name} {rounds}")
+    tools = [tool("edit", PARAMETERS, ["text"]), tool("mcp__a-b.c"), *TOOLS]
+    before = render(name, [user()], tools=tools)
+    grammar = toolspeak.build_grammar(model.format, tools=tools, starts_in=before.starts_in)
+    assert before.format == model.format
+    for _ in range(rounds):
+        calls = [rng.choice([("edit", random_arguments(rng, model))] * 4 + [("mcp__a-b.c", {})]) for _ in range(2)]
+        calls = calls[: 1 if model.family.history.one_call_per_message else rng.randint(1, 2)]
+        replayed = [history_call(str(n), called, json.dumps(arguments)) for n, (called, arguments) in enumerate(calls)]
+        history = [user(), assistant(*replayed, reasoning="Hm."), *(result(call["id"]) for call in replayed)]
+        after = render(name, history, tools=tools).text
+        assert after.startswith(before.text)
+        written = after.removeprefix(before.text).partition("06:10")[0]
+        written = written[: max(map(written.rfind, model.family.end_tokens))]
+        message = parse_every_way(written, model.format, tools, before.starts_in, splits=1)
+        assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == calls, written
+        assert (message.content.strip(), message.diagnostics) == ("", [])
+        assert admits(grammar, written), written
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_the_grammar_holds_a_call_to_its_tool_and_schema(name, choice):
+    starts_in = render(name, [user()]).starts_in
+    grammar = toolspeak.build_grammar(MODELS[name].format, tools=TOOLS, tool_choice=choice, starts_in=starts_in)
+    text = turn(name) if choice == "auto" else turn(name).replace("Next:", "")
+    assert admits(grammar, text)
+    assert not admits(grammar, text.replace("tides", "tidal"))
+    assert not admits(grammar, text.replace("harbor", "days"))
+
+
+def test_thirty_calls_keep_their_prefix_for_a_client_that_trims_and_forgets(gateway, name):
+    history, expected = [user()], ""
+    for number in range(30):
+        gateway.engine.play(turn(name, number))
+        assert chat_step(gateway, history, TOOLS, number % 2, "06:10") == 1
+        assert gateway.engine.prompts[0].startswith(expected), number
+        expected = gateway.engine.prompts[0] + turn(name, number)
+
+
+def test_a_faulty_call_is_rewritten(gateway, name, stream):
+    def rest_of_the_turn(prompt):
+        written = prompt.removeprefix(gateway.engine.prompts[0])
+        assert turn(name).startswith(written)
+        return (
+            turn(name).removeprefix(written)
+            if len(gateway.engine.requests) > 1
+            else turn(name).replace("harbor", "days")
+        )
+
+    gateway.engine.play()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gateway.engine, "script_for", rest_of_the_turn)
+        assert summary(gateway.chat(stream, tools=TOOLS))[2] == CALLED
+    first, second = (gateway.engine.prompts[n] for n in (0, 1))
+    assert admits(gateway.engine.requests[1]["grammar"], turn(name).removeprefix(second.removeprefix(first)))
+
+
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if "THOUGHT" in model.turn], indirect=True)
+def test_a_turn_with_only_reasoning_is_continued(gateway, name):
+    thought, _, rest = turn(name).partition("Thought 0.")
+    rest = rest.removeprefix(MODELS[name].family.reasoning.ending)
+    gateway.engine.play(thought + "Thought 0.", rest)
+    assert summary(gateway.chat(tools=TOOLS))[2] == CALLED
+    assert gateway.engine.prompts[1] + rest == gateway.engine.prompts[0] + turn(name)
+    assert admits(gateway.engine.requests[1]["grammar"], rest) and not admits(gateway.engine.requests[1]["grammar"], "")
+
+
+def test_a_prefill_is_continued(gateway, name):
+    gateway.engine.play(" high.")
+    assert summary(gateway.chat(messages=[user(), assistant(content="It is")]))[:2] == ("", " high.")
+    assert gateway.engine.prompts[0].endswith("It is") and admits(gateway.engine.requests[0]["grammar"], " high.")
+
+
+def test_marker_text_from_clients_is_inert(gateway, name):
+    tokens = MODELS[name].tokens
+
+    def real_tokens(text):
+        gateway.engine.play(turn(name))
+        call = history_call("a", arguments=json.dumps({"harbor": text, text: 1}))
+        history = [user(text), assistant(call, content="." + text, reasoning=text), result("a", text), user(text)]
+        gateway.chat(
+            messages=history, tools=[*TOOLS, tool_with(record({text: {"description": text}}), description=text)]
+        )
+        return [sum(part.count(token) for part in prompt_segments(gateway.engine.requests[0])) for token in tokens]
+
+    assert real_tokens("".join(MODELS[name].family.markers + tuple(tokens))) == real_tokens("plain")
+
+
+def test_no_history_or_schema_fails(name):
+    for history in BROKEN_HISTORIES:
+        assert render(name, history, tools=TOOLS).text.encode()
+    late = [user(), assistant(content="a"), {"role": "developer", "content": "Later."}, user("Last.")]
+    for schema in [*SLOPPY, record({"n": {"enum": [1, 2], "default": 1}})]:
+        text = render(name, late, tools=[tool_with(schema)]).text
+        assert text.index("submit") < text.index("Later.") < text.index("Last.")
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "shown", "temperature"),
+    [
+        ("Kimi-K2-Instruct", "none", "assistant<|im_middle|>$", 0.6),
+        ("Kimi-K3", "none", "<|open|>response<|sep|>$", 1.0),
+        ("Kimi-K3", "medium", "thinking_effort=high`", 1.0),
+        ("deepseek-ai-DeepSeek-V3.1", "high", "<｜Assistant｜><think>$", 0.6),
+        ("deepseek-ai-DeepSeek-V3.1", None, "<think></think>$", 0.6),
+        ("openai-gpt-oss-120b", "none", "Reasoning: low", 1.0),
+        ("openai-gpt-oss-120b", "xhigh", "Reasoning: high", 1.0),
+        ("Qwen3.5-4B", None, "<think>\n$", 0.6),
+        ("Qwen3.5-4B", "none", "<think>\n\n</think>\n\n$", 0.7),
+        ("Qwen3-Coder", "none", "assistant\n$", 0.7),
+        ("GLM-4.6", "none", "/nothink<|assistant|>\n<think></think>$", 1.0),
+        ("GLM-4.7-Flash", "none", "<|assistant|></think>$", 1.0),
+        ("MiniMax-M2", "none", "<think>\n\n</think>\n\n$", 1.0),
+    ],
+)
+def test_thinking_hints_and_the_vendors_sampling(model, effort, shown, temperature):
+    with scripted_gateway(ScriptedEngine(template(model), special=["<unused>"])) as gateway:
+        gateway.engine.play("a")
+        gateway.chat(reasoning_effort=effort, max_tokens=1)
+    assert shown in gateway.engine.prompts[0] + "$"
+    assert gateway.engine.requests[0]["temperature"] == temperature
+
+
+@pytest.mark.slow
+def test_a_random_stand_in_makes_valid_calls_on_a_real_engine(build, name, tmp_path):
+    family = MODELS[name].family
+    syntax, end = family.calls[0], family.end_tokens[0]
+    model = stand_in(tmp_path / "m.gguf", template(name), MODELS[name].tokens, end=end, words=family.markers)
+    # Raw text ends only where the model writes a closer and then the next tag, so those need encouragement.
+    closing = [family.reasoning.closer]
+    closing += [syntax.value_closers[0], syntax.key.opener, syntax.closer] if hasattr(syntax, "key") else []
+    bias = {str(model.ids[text]): -8 for text in (*MODELS[name].tokens, *family.markers)}
+    bias |= model.brief() | {str(model.ids[text]): 5 for text in closing}
+    schemas = [record({key: PARAMETERS[key] for key in ("count", "on", "mode", "code", "text")})]
+    schemas += [EXACT[key].parameters for key in ("$ref to the root", "allOf", "date", "lengths", "uniqueItems")]
+    with real_engine(build, model.path) as url, gateway_for(url, engine_key=ENGINE_KEY) as gateway:
+        for seed, schema in enumerate(schemas):
+            fields = {
+                "tool_choice": "required",
+                "parallel_tool_calls": False,
+                "logit_bias": bias,
+                "top_k": 0,
+                "top_p": 1,
+            }
+            calls = summary(gateway.chat(tools=[tool_with(schema, strict=True)], seed=seed, max_tokens=4000, **fields))[
+                2
+            ]
+            assert len(calls) == 1 and fits(schema, calls[0][1])

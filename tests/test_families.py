@@ -233,7 +233,9 @@ def test_a_random_stand_in_makes_valid_calls_on_a_real_engine(build, name, tmp_p
     bias |= model.brief() | {str(model.ids[text]): 5 for text in closing}
     schemas = [record({key: PARAMETERS[key] for key in ("count", "on", "mode", "code", "text")})]
     schemas += [EXACT[key].parameters for key in ("$ref to the root", "allOf", "date", "lengths", "uniqueItems")]
-    with real_engine(build, model.path) as url, gateway_for(url, engine_key=ENGINE_KEY) as gateway:
+    # Build 6999 cannot parse every template, and then reports ChatML.
+    options = {"engine_key": ENGINE_KEY, "template": str(model.path)}
+    with real_engine(build, model.path) as url, gateway_for(url, **options) as gateway:
         for seed, schema in enumerate(schemas):
             fields = {
                 "tool_choice": "required",

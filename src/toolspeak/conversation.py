@@ -12,6 +12,9 @@ from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Message, Reaso
 Role = Literal["system", "user", "assistant", "tool"]
 Effort = Literal["low", "medium", "high", "max"]
 
+MAX_TOOLS = 1024
+MAX_HISTORY = 40_000
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -124,6 +127,10 @@ class Request(Struct, frozen=True):
     """The id of the turn that answers this."""
 
     def __post_init__(self) -> None:
+        if len(self.tools) > MAX_TOOLS:
+            raise RequestError(f"the request has {len(self.tools)} tools, and the limit is {MAX_TOOLS}")
+        if len(self.history) + sum(len(entry.calls) for entry in self.history) > MAX_HISTORY:
+            raise RequestError(f"the history has more than {MAX_HISTORY:,} messages and calls, the limit")
         declared = [tool.name for tool in self.tools]
         for name in self.tool_choice.names:
             if name not in declared:

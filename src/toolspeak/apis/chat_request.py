@@ -174,7 +174,8 @@ def _entry(message: dict[str, Any], index: int, notes: list[Diagnostic]) -> Entr
     calls = message.get("tool_calls") or message.get("function_call") or []
     return Entry(
         "assistant",
-        text_of([part for part in parts if part not in thoughts], notes) or as_text(message.get("refusal")),
+        text_of([part for part in parts if part.get("type") not in _REASONING_PARTS], notes)
+        or as_text(message.get("refusal")),
         reasoning=next(filter(None, map(_reasoning_text, sources)), ""),
         calls=tuple(_call(call) for call in (calls if isinstance(calls, list) else [calls]) if isinstance(call, dict)),
     )

@@ -78,12 +78,16 @@ def _tool_choice(choice: dict[str, Any]) -> ToolChoice:
     raise RequestError(f"tool_choice must be of type auto, any, none, or tool with a name, not {as_text(choice)}")
 
 
+def _is_hosted(tool: dict[str, Any]) -> bool:
+    return "input_schema" not in tool and tool.get("type") not in (None, "custom")
+
+
 class _Reader:
     def __init__(self, tools: list[dict[str, Any]]) -> None:
         self.history: list[Entry] = []
         self.notes: list[Diagnostic] = []
-        own = [tool for tool in tools if "input_schema" in tool or tool.get("type") in (None, "custom")]
-        hosted = [as_text(tool["type"]) for tool in tools if tool.get("type") and tool not in own]
+        own = [tool for tool in tools if not _is_hosted(tool)]
+        hosted = [as_text(tool["type"]) for tool in tools if _is_hosted(tool)]
         self.notes += map(hosted_tool_note, hosted)
         # Without the hosted search that would have loaded them, deferred tools could never be found.
         can_defer = not any(kind.startswith("tool_search") for kind in hosted)

@@ -78,10 +78,10 @@ def read_responses(decoded: Any) -> tuple[Request, ResponsesBody, ToolSet]:
     declared: list[Any] = list(body.tools or ())
     for item in items:
         if item.get("type") == "additional_tools" and isinstance(item.get("tools"), list):
-            declared += [tool for tool in item["tools"] if tool not in declared]
+            declared += item["tools"]
         elif entry := _entry(item, notes):
             add_to_turn(history, entry)
-    tools, choice = ToolSet(declared, notes), body.tool_choice
+    tools, choice = ToolSet(_without_repeats(declared, len(body.tools or ())), notes), body.tool_choice
     if isinstance(choice, dict) and "name" in choice:
         choice = {"name": flat_name(choice)}
     request = Request(
@@ -95,6 +95,14 @@ def read_responses(decoded: Any) -> tuple[Request, ResponsesBody, ToolSet]:
         diagnostics=tuple(notes),
     )
     return request, body, tools
+
+
+def _without_repeats(tools: list[Any], given: int) -> list[Any]:
+    """A history may announce the same additional tool more than once."""
+    announced = {as_text(tool): tool for tool in tools[given:]}
+    for tool in tools[:given] if announced else ():
+        announced.pop(as_text(tool), None)
+    return [*tools[:given], *announced.values()]
 
 
 def _entry(item: dict[str, Any], notes: list[Diagnostic]) -> Entry | None:

@@ -77,7 +77,9 @@ def add_to_turn(history: list[Entry], part: Entry) -> None:
         history.append(part)
         return
     turn = history[-1]
-    if part.turn_id and turn.turn_id and part.turn_id != turn.turn_id and turn.calls:
+    another_turn = part.turn_id and turn.turn_id and part.turn_id != turn.turn_id and turn.calls
+    # Joining copies the turn, so without a bound on its size a hostile history would take quadratic time.
+    if another_turn or len(turn.calls) > 1000 or len(turn.content) + len(turn.reasoning) > 1 << 20:
         history.append(part)
         return
     joined = (turn.content + part.content, turn.reasoning + part.reasoning, turn.calls + part.calls)
@@ -140,7 +142,7 @@ def text_of(content: Any, notes: list[Diagnostic]) -> str:
     """Text parts, one to a line. The model is told of anything else, which it cannot be shown."""
     if isinstance(content, str):
         return content
-    text = ""
+    texts: list[str] = []
     for part in parts_of(content):
         kind = as_text(part.get("type"))
         if "text" in part or kind == "refusal":
@@ -150,9 +152,9 @@ def text_of(content: Any, notes: list[Diagnostic]) -> str:
             addition = f"[{kind.removeprefix('input_').removesuffix('_url')} not shown: this model reads only text]"
         else:
             addition = as_text(part)
-        joined = not text or not addition or text[-1].isspace() or addition[0].isspace()
-        text += addition if joined else "\n" + addition
-    return text
+        if addition:
+            texts += ["\n"] * bool(texts and not texts[-1][-1].isspace() and not addition[0].isspace()) + [addition]
+    return "".join(texts)
 
 
 def read_thinking(*hints: Any) -> Thinking:

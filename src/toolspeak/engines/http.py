@@ -90,6 +90,9 @@ class EngineClient:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise EngineError(f"the engine at {self.url} sent {data[:200]!r}, which is unreadable: {error}") from None
 
+    def ended_early(self) -> EngineError:
+        return EngineError(f"the engine at {self.url} ended its stream before the turn was over")
+
     def failure(self, status: int, body: bytes) -> EngineError | ContextOverflowError:
         try:
             error = msgspec.json.decode(body)
@@ -105,7 +108,7 @@ class EngineClient:
             return ContextOverflowError(*sizes) if len(sizes) == 2 else ContextOverflowError(None, None)
         if status in (401, 403):
             return EngineKeyError(f"the engine at {self.url} refused the key; pass the right one with --engine-key")
-        if status == 503:
+        if 503 in (status, fields.get("code")):
             return EngineUnavailableError(f"the engine at {self.url} is not ready: {message}")
         if status in (404, 405, 501):
             return NoSuchRouteError(f"the engine at {self.url} answered {status}: {message}")

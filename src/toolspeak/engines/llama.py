@@ -1,4 +1,4 @@
-"""llama.cpp's server, through its native `/completion` route."""
+"""llama.cpp's server and its fork ik_llama.cpp, through their native `/completion` route."""
 
 import asyncio
 import re
@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from toolspeak.engines.http import EngineClient
-from toolspeak.engines.protocol import Generation, ModelFacts, Progress
-from toolspeak.errors import EngineError
+from toolspeak.engines.protocol import Generation, GrammarLanguage, ModelFacts, Progress, is_barred
+from toolspeak.errors import ContextOverflowError, EngineError
 
 _TOKEN_SHAPED = re.compile(r"<[^\s<>]{1,64}>|\[/?[A-Za-z_]{3,32}\]")
 _FILE_SUFFIX = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$")
@@ -24,6 +24,7 @@ class _Context(Struct):
 
 
 class Props(_Context):
+    role: str | None = None
     chat_template: str | None = None
     bos_token: str | None = None
     eos_token: str | None = None
@@ -43,6 +44,7 @@ class _Prefill(Struct):
 
 class _Timings(Struct):
     cache_n: int | None = None
+    prompt_n: int | None = None
 
 
 class _Event(Struct):
@@ -50,6 +52,9 @@ class _Event(Struct):
     tokens: list[int] | None = None
     stop: bool = False
     stop_type: str | None = None
+    stopped_eos: bool = False
+    stopped_word: bool = False
+    stopped_limit: bool = False
     truncated: bool = False
     tokens_predicted: int | None = None
     tokens_evaluated: int | None = None
@@ -62,22 +67,28 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class LlamaServer:
-    kind = "llama-server"
+    grammar_language: GrammarLanguage = "gbnf"
 
-    def __init__(self, client: EngineClient) -> None:
+    def __init__(self, client: EngineClient, is_ik: bool = False) -> None:
+        self.kind = "ik_llama.cpp" if is_ik else "llama-server"
+        self._is_ik = is_ik
+        self._context: int | None = None
         self._client = client
         self._ids: dict[str, int] = {}
         self._control: set[str] = set()
         self._bos_token = ""
         self._adds_bos = False
 
+    async def identity(self) -> Props:
+        return await self._client.call("/props", Props)
+
     async def facts(self) -> ModelFacts:
-        props = await self._client.call("/props", Props)
+        props = await self.identity()
         self._bos_token = props.bos_token or ""
         # This class splits at both kinds of slash, and the engine may be on either kind of system.
         name = props.model_alias or props.model_path or "model"
         name = _FILE_SUFFIX.sub("", PureWindowsPath(name).name) if name.endswith(".gguf") else name
-        context = props.default_generation_settings.n_ctx or props.n_ctx
+        context = self._context = props.default_generation_settings.n_ctx or props.n_ctx
         return ModelFacts(name, props.chat_template or None, context, self._bos_token, props.eos_token or "")
 
     async def special_tokens(self, candidates: Iterable[str]) -> set[str]:
@@ -88,7 +99,7 @@ class LlamaServer:
             async with few_at_a_time:
                 if len(ids := await self._tokenize(text)) == 1:
                     self._ids[text] = ids[0]
-                    if await self._tokenize(text, parse_special=False) != ids:
+                    if is_barred(text) if self._is_ik else await self._tokenize(text, parse_special=False) != ids:
                         self._control.add(text)
 
         await asyncio.gather(*map(probe, set(candidates)))
@@ -106,8 +117,10 @@ class LlamaServer:
         client, ids = self._client, self._ids
         # Any special token that is not listed vanishes from the output, and an end token that is listed shows up in it.
         others = set(self._ids) - set(generation.markers)
-        maybe_the_end = ""
-        async with aclosing(client.events("/completion", self._body(generation, others))) as events:
+        maybe_the_end, body = "", self._body(generation, others)
+        if self._is_ik:
+            body["n_predict"] = await self._limit_short_of_a_shift(generation, progress)
+        async with aclosing(client.events("/completion", body)) as events:
             async for data in events:
                 event = client.decode(data, _EVENT)
                 if event.error is not None:
@@ -125,21 +138,35 @@ class LlamaServer:
                     progress.special, progress.control = True, False
                     yield maybe_the_end
                     maybe_the_end = ""
-                progress.special = piece in ids and event.tokens == [ids[piece]]
+                progress.special = piece in ids and (self._is_ik or event.tokens == [ids[piece]])
                 progress.control = progress.special and piece in self._control
                 if piece in others and progress.stop != "length":
                     maybe_the_end, piece = piece, ""
                 yield piece
                 if event.stop:
                     return
-        raise EngineError(f"the engine at {client.url} ended its stream before the turn was over")
+        raise client.ended_early()
+
+    async def _limit_short_of_a_shift(self, generation: Generation, progress: Progress) -> int:
+        """When its context is full, ik_llama.cpp by default forgets part of the conversation and goes on."""
+        tokens = progress.prompt_tokens = await self.count_tokens(generation.segments)
+        room = self._context - tokens - 1 if self._context else generation.max_tokens
+        if room < 1:
+            raise ContextOverflowError(tokens, self._context)
+        return min(generation.max_tokens, room)
 
     def _conclude(self, event: _Event, progress: Progress) -> None:
-        if event.stop_type not in ("eos", "word", "limit"):
+        if event.stop_type == "limit" or event.stopped_limit or (self._is_ik and event.truncated):
+            progress.stop = "length"
+        elif event.stop_type in ("eos", "word") or event.stopped_eos or event.stopped_word:
+            progress.stop = "eos"
+        else:
             raise EngineError(f"the engine at {self._client.url} stopped without saying why")
-        progress.stop = "length" if event.stop_type == "limit" else "eos"
-        if event.timings and event.timings.cache_n is not None:
-            progress.cached_tokens = max(event.timings.cache_n, 0)
+        timings = event.timings or _Timings()
+        if timings.cache_n is not None:
+            progress.cached_tokens = max(timings.cache_n, 0)
+        elif timings.prompt_n is not None:
+            progress.cached_tokens = max(progress.prompt_tokens - timings.prompt_n, 0)
 
     def _body(self, generation: Generation, other_tokens: set[str]) -> dict[str, Any]:
         sampling = generation.sampling

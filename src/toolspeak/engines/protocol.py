@@ -2,11 +2,18 @@
 
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from toolspeak.conversation import Sampling
 from toolspeak.errors import EngineError
 from toolspeak.events import Stop
+
+GrammarLanguage = Literal["gbnf", "structural_tag"]
+
+
+def is_barred(token: str) -> bool:
+    """For engines that do not say which special tokens are control tokens: those are, by convention, between bars."""
+    return token.startswith(("<|", "<｜"))
 
 
 class GrammarRefusedError(EngineError):
@@ -21,6 +28,8 @@ class ModelFacts:
     """The most tokens that one conversation can hold."""
     bos_token: str = ""
     eos_token: str = ""
+    repository: str | None = None
+    """Where to look for a template that the engine does not give."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,10 @@ class Progress:
 
 class Engine(Protocol):
     kind: str
+    grammar_language: GrammarLanguage
+
+    async def identity(self) -> object:
+        """Something quick to fetch that changes when the model does."""
 
     async def facts(self) -> ModelFacts: ...
 

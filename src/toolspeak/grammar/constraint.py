@@ -18,7 +18,6 @@ from toolspeak.grammar.json_syntax import SHARED_RULES
 from toolspeak.grammar.turn import turn_rules
 from toolspeak.grammar.turn_shape import Start, TurnRules
 
-MAX_TOOLS = 1024
 MAX_SCHEMA_BYTES = 4 << 20
 MAX_GRAMMAR_BYTES = 16 << 20
 CACHE_BYTES = 64 << 20
@@ -36,17 +35,20 @@ class Constraint:
     tight: bool = False
 
     def gbnf(self) -> Compiled:
+        schemas = self.schema_rules()
+        return Compiled(turn_rules(self.family, self._turn()) + schemas.text, schemas.loosened)
+
+    def schema_rules(self) -> Compiled:
+        """The rules `call` and `answer`, where the turn can have them."""
         callable_tools = self.choice.among(self.tools)
         parts = []
         if callable_tools:
-            if len(callable_tools) > MAX_TOOLS:
-                raise RequestError(f"the request has {len(callable_tools)} tools, and the limit is {MAX_TOOLS}")
             syntax, schemas = self.family.calls[0], [(tool.name, tool.parameters) for tool in callable_tools]
             key = (syntax, self.tight, _digest(schemas))
             parts.append(_CACHE.get(key, lambda: compile_calls(syntax, callable_tools, self.tight)))
         if (answer := self.answer) is not None:
             parts.append(_CACHE.get((self.tight, _digest(answer)), lambda: compile_answer(answer, self.tight)))
-        texts = [turn_rules(self.family, self._turn()), *(part.text for part in parts), SHARED_RULES if parts else ""]
+        texts = [*(part.text for part in parts), SHARED_RULES if parts else ""]
         return Compiled("".join(texts), {name: report for part in parts for name, report in part.loosened.items()})
 
     def _turn(self) -> TurnRules:

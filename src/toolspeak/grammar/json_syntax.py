@@ -18,11 +18,12 @@ _SURROGATE_PAIR = f'"u" [dD] [89abAB] {_HEX} {_HEX} "\\\\u" [dD] [c-fC-F] {_HEX}
 _ASTRAL: CharSet = ((0x10000, 0x10FFFF),)
 _ESCAPED_AS_HEX: CharSet = ((0, 0x1F), (0x7F, 0xFFFF))
 
-# Whitespace and digits are bounded so that a model cannot loop on them.
+# Whitespace and digits are bounded so that a model cannot loop on them. `string-rest` does not use `char`, because
+# xgrammar can precompute a mask only for tokens that stay within one rule.
 SHARED_RULES = rf"""ws ::= [ \t\r\n]{{0,40}}
 char ::= {character_class(_RAW)} | "\\" escape
 escape ::= [\x22\x5c/bfnrt] | "u" ([0-9a-cA-CeEfF] {_HEX} | [dD] [0-7]) {_HEX} {_HEX} | {_SURROGATE_PAIR}
-string-rest ::= {QUOTE} | char string-rest
+string-rest ::= {QUOTE} | {character_class(_RAW)} string-rest | "\\" escape string-rest
 string ::= {QUOTE} string-rest
 integer ::= "-"? ("0" | [1-9] [0-9]{{0,39}})
 number ::= integer ("." [0-9]{{1,40}})? ([eE] [+\x2d]? [0-9] [0-9]?)?
@@ -64,7 +65,8 @@ def string_other_than(rules: Rules, names: Collection[str]) -> str:
         return rules.add(*alternatives) if rests[0] == "" else rules.add(*alternatives, (QUOTE,))
 
     def diverging(firsts: str) -> str:
-        return rules.add((_spelled(rules, all_but(characters_of(firsts))), "string-rest"))
+        raw, escapes = _ways_to_write(all_but(characters_of(firsts)))
+        return rules.add((raw, "string-rest"), ('"\\\\"', rules.add(*escapes), "string-rest"))
 
     def shared(rests: tuple[str, ...]) -> str:
         return rules.once(("other than", rests), lambda: rest_other_than(rests))

@@ -43,6 +43,13 @@ def tidy(schema: Any) -> tuple[dict[str, Any], list[str]]:
     return {**root, "$defs": definitions} if definitions else root, tidier.left_out
 
 
+def parts_in_place(schema: dict[str, Any]) -> list[Schema]:
+    """The parts of a tidy schema that apply to the same value as it does."""
+    parts = [part for keyword in _COMBINATIONS for part in schema.get(keyword, ())]
+    parts += [schema[keyword] for keyword in _IN_PLACE if keyword in schema]
+    return [*parts, *schema.get("dependentSchemas", {}).values()]
+
+
 @lru_cache(maxsize=2048)
 def _is_pattern(pattern: str) -> bool:
     try:
@@ -168,10 +175,7 @@ class _Tidier:
         def expanded_size(schema: Schema, depth: int) -> float:
             if isinstance(schema, bool):
                 return 1
-            parts = [part for keyword in _COMBINATIONS for part in schema.get(keyword, ())]
-            parts += [schema[keyword] for keyword in _IN_PLACE if keyword in schema]
-            parts += schema.get("dependentSchemas", {}).values()
-            size = 1 + sum(expanded_size(part, depth + 1) for part in parts)
+            size = 1 + sum(expanded_size(part, depth + 1) for part in parts_in_place(schema))
             if "$ref" in schema:
                 referred = definition_size(schema["$ref"].removeprefix(REFERENCE_PREFIX), depth + 1)
                 if referred <= _MAX_EXPANSION:

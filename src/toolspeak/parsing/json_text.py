@@ -138,15 +138,16 @@ def _skip(text: str, position: int) -> int:
 
 def _skip_string(context: CallContext) -> Step[None]:
     scanner = context.scanner
-    body = (_STRING_BODY_TO_TAG if context.interrupts else _STRING_BODY).match
+    body = _STRING_BODY_TO_TAG if context.interrupts else _STRING_BODY
     scanner.position += 1
     context.in_string = True
     while True:
         text = scanner.text
-        position = scanner.position = body(text, scanner.position).end()  # type: ignore[union-attr]
+        position = scanner.position = body.match(text, scanner.position).end()  # type: ignore[union-attr]
         if position == len(text) or _ESCAPE_BEGINNING.match(text, position):
             if scanner.stop:
                 raise UnfinishedCallError
+            scanner.wait(body.fullmatch)
             yield
         elif text[position] == '"':
             scanner.position += 1

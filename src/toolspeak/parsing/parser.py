@@ -64,10 +64,18 @@ class StreamParser:
         return self._output.holds_markup
 
     def feed(self, piece: str) -> list[Event]:
-        if self.message:
+        scanner = self._scanner
+        # Most pieces take this path, which is why it is spelled out here.
+        if (passes := scanner.passes) and passes(piece):
+            scanner.base += scanner.record(piece)
+            if not (scanner.emit and piece):
+                return []
+            scanner.emit(piece)
+        elif self.message:
             raise RequestError("this parser has finished; use a new one for the next turn")
-        self._scanner.add(piece)
-        next(self._steps)
+        else:
+            scanner.add(piece)
+            next(self._steps)
         events = self._events[self._reported :]
         self._reported += len(events)
         return events
@@ -77,7 +85,7 @@ class StreamParser:
             raise RequestError(f"stop must be 'eos' or 'length', not {stop!r}")
         if self.message:
             raise RequestError("this parser has finished already")
-        self._scanner.stop = stop
+        self._scanner.stop, self._scanner.passes = stop, None
         with suppress(StopIteration):
             next(self._steps)
         if self.turn_ended_at is not None:

@@ -22,6 +22,8 @@ class Markers:
         self.whole = frozenset(texts)
         self.beginnings = frozenset(text[:length] for text in self.whole for length in range(1, len(text)))
         self.pattern = re.compile("|".join(_branches(self.whole)) or "(?!)")
+        firsts = re.escape("".join({text[0] for text in self.whole}))
+        self.is_free_of = re.compile(f"[^{firsts}]*" if firsts else "(?s:.*)").fullmatch
         self.whole_pattern = re.compile("|".join(map(re.escape, sorted(self.whole, key=len, reverse=True))) or "(?!)")
 
 
@@ -47,22 +49,35 @@ class Scanner:
         self.position = 0
         self.stop: Stop | None = None
         """Why the output ended, once it has."""
-        self._base = 0
+        self.passes: Callable[[str], object] | None = None
+        """While a reader waits: a test for pieces that it would only pass over, which need not wake it."""
+        self.emit: Callable[[str], object] | None = None
+        """What that reader would do with them."""
+        self.base = 0
+        """The offset of `text`."""
         self._output = StringIO(newline="")
+        self.record = self._output.write
 
     def add(self, piece: str) -> None:
-        self._output.write(piece)
-        self._base += self.position
+        self.record(piece)
+        self.base += self.position
         self.text = self.text[self.position :] + piece
         self.position = 0
+        self.passes = None
+
+    def wait(self, passes: Callable[[str], object], emit: Callable[[str], object] | None = None) -> None:
+        """Call before yielding, to be spared the pieces that pass the test."""
+        if self.position == len(self.text):
+            self.base += self.position
+            self.text, self.position, self.passes, self.emit = "", 0, passes, emit
 
     @property
     def offset(self) -> int:
-        return self._base + self.position
+        return self.base + self.position
 
     def between(self, start: int, end: int) -> str:
-        if start >= self._base:
-            return self.text[start - self._base : end - self._base]
+        if start >= self.base:
+            return self.text[start - self.base : end - self.base]
         self._output.seek(start)
         text = self._output.read(end - start)
         self._output.seek(0, 2)
@@ -72,10 +87,10 @@ class Scanner:
         return self.between(start, self.offset)
 
     def rewind(self, offset: int) -> None:
-        if offset < self._base:
-            self.text = self.between(offset, self._base) + self.text
-            self._base = offset
-        self.position = offset - self._base
+        if offset < self.base:
+            self.text = self.between(offset, self.base) + self.text
+            self.base = offset
+        self.position = offset - self.base
 
     def next_character(self) -> Step[str]:
         """The character at the cursor, or nothing at the end of the output."""
@@ -113,7 +128,7 @@ class Scanner:
         """Read what `characters`, a starred class, matches; give up once that is longer than `limit`."""
         start = self.offset
         while True:
-            end = len(self.text) if limit is None else start - self._base + limit + 1
+            end = len(self.text) if limit is None else start - self.base + limit + 1
             match = characters.match(self.text, self.position, end)
             self.position = match.end() if match else self.position
             if self.stop or self.position < len(self.text) or (limit is not None and self.offset - start > limit):
@@ -135,6 +150,7 @@ class Scanner:
                 return match[0]
             if self.stop:
                 return ""
+            self.wait(wanted.is_free_of, emit)
             yield
 
 

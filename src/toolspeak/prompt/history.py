@@ -1,6 +1,7 @@
 """Repairs a history, so that however a client has cut, reordered or garbled it, the conversation can go on."""
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -25,18 +26,47 @@ class Repaired:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
-@dataclass
 class _Unanswered:
-    call: ToolCall
-    turn: int
-    slot: int
+    """The places kept for results. Models reuse ids from turn to turn, so the latest turn has the first claim."""
+
+    def __init__(self) -> None:
+        self.slots: set[int] = set()
+        self._turns_by_id: dict[str, list[deque[int]]] = defaultdict(list)
+        self._latest_by_bare_id: dict[str, deque[int]] = {}
+        self._latest: deque[int] = deque()
+
+    def expect(self, calls: Sequence[ToolCall], first_slot: int) -> None:
+        by_id: dict[str, deque[int]] = defaultdict(deque)
+        self._latest_by_bare_id, self._latest = defaultdict(deque), deque()
+        for slot, call in enumerate(calls, first_slot):
+            self.slots.add(slot)
+            for queue in (by_id[call.id], self._latest_by_bare_id[_PUNCTUATION.sub("", call.id)], self._latest):
+                queue.append(slot)
+        for call_id, queue in by_id.items():
+            self._turns_by_id[call_id].append(queue)
+
+    def claim(self, call_id: str) -> int | None:
+        turns = self._turns_by_id.get(call_id, [])
+        while turns:
+            if (slot := self._first_free(turns[-1])) is not None:
+                return slot
+            turns.pop()
+        # Clients strip punctuation from ids, and some send none.
+        bare, by_bare = _PUNCTUATION.sub("", call_id), self._latest_by_bare_id
+        return self._first_free(by_bare.get(bare) or by_bare.get("", deque()) if bare else self._latest)
+
+    def _first_free(self, queue: deque[int]) -> int | None:
+        while queue:
+            if (slot := queue.popleft()) in self.slots:
+                self.slots.remove(slot)
+                return slot
+        return None
 
 
 def repair(history: Sequence[Entry]) -> Repaired:
     repaired = Repaired()
     entries = repaired.entries
-    unanswered: list[_Unanswered] = []
-    latest_turn = -1
+    unanswered = _Unanswered()
 
     def note(message: str, text: str = "") -> None:
         repaired.diagnostics.append(Diagnostic("history", message, text))
@@ -44,9 +74,8 @@ def repair(history: Sequence[Entry]) -> Repaired:
     for index, entry in enumerate(history):
         is_last = index == len(history) - 1
         if entry.role == "tool":
-            if waiting := _answered_by(entry, unanswered, latest_turn):
-                unanswered.remove(waiting)
-                entries[waiting.slot] = replace(entry, call_id=waiting.call.id)
+            if (slot := unanswered.claim(entry.call_id)) is not None:
+                entries[slot] = replace(entry, call_id=entries[slot].call_id)
             else:
                 note(f"the result {entry.call_id!r} answers no call, so it is shown as a user message")
                 entries.append(Entry("user", ORPHAN_RESULT + entry.content))
@@ -59,27 +88,12 @@ def repair(history: Sequence[Entry]) -> Repaired:
             elif is_last and not entry.calls:
                 repaired.prefill = entry
             else:
-                latest_turn = len(entries)
                 entries.append(entry)
-                for call in entry.calls:
-                    unanswered.append(_Unanswered(call, latest_turn, len(entries)))
-                    entries.append(Entry("tool", MISSING_RESULT, call_id=call.id))
-    for waiting in unanswered:
-        note(f"the call {waiting.call.id!r} has no result, so a placeholder stands in")
+                unanswered.expect(entry.calls, len(entries))
+                entries += [Entry("tool", MISSING_RESULT, call_id=call.id) for call in entry.calls]
+    for slot in sorted(unanswered.slots):
+        note(f"the call {entries[slot].call_id!r} has no result, so a placeholder stands in")
     return repaired
-
-
-def _answered_by(result: Entry, unanswered: list[_Unanswered], latest_turn: int) -> _Unanswered | None:
-    fits = [waiting for waiting in unanswered if waiting.call.id == result.call_id]
-    if not fits:
-        # Clients strip punctuation from ids, and some send none.
-        bare = _PUNCTUATION.sub("", result.call_id)
-        for waiting in unanswered:
-            own = _PUNCTUATION.sub("", waiting.call.id)
-            if waiting.turn == latest_turn and (own == bare or not own or not bare):
-                fits.append(waiting)
-    # Models reuse ids from turn to turn, so the latest turn has the first claim.
-    return max(fits, key=lambda waiting: waiting.turn, default=None)
 
 
 def split_thought(entry: Entry, may_be_open: bool) -> Entry:

@@ -1,9 +1,10 @@
 """The routes."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -17,7 +18,7 @@ from toolspeak.apis.messages import MESSAGES
 from toolspeak.apis.responses import RESPONSES
 from toolspeak.apis.wire import Api, Reply, decode_json
 from toolspeak.conversation import Entry, Request
-from toolspeak.errors import NotFoundError, SetupError, TooLargeError
+from toolspeak.errors import EngineUnavailableError, NotFoundError, SetupError, TooLargeError
 from toolspeak.prompt.inert import segments
 from toolspeak.server.backend import Backend
 from toolspeak.server.guards import Guards
@@ -30,8 +31,11 @@ from toolspeak.turns.recall import recall
 from toolspeak.turns.recorder import Recorder
 from toolspeak.turns.turn import Turn
 
+log = logging.getLogger("toolspeak")
+
 MAX_BODY = 64 << 20
 _APIS = {"/v1/chat/completions": CHAT, "/v1/responses": RESPONSES, "/v1/messages": MESSAGES}
+_SHUTTING_DOWN = partial(EngineUnavailableError, "the gateway is shutting down")
 _OPEN_ROUTES = ("/health",)
 
 
@@ -47,6 +51,8 @@ class Gateway:
         self._backend = backend
         self._settings = settings
         self._recorder = Recorder(journal, log_turn)
+        self._responders: set[Responder] = set()
+        self._draining = False
         self._started = int(time.time())
 
     @asynccontextmanager
@@ -60,7 +66,7 @@ class Gateway:
         app.router.add_get("/v1/models/{name:.+}", self._models)
         app.router.add_get("/health", self._health)
         # Cancelling the handler of a client that has hung up is what stops the engine.
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
+        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=2)
         await runner.setup()
         try:
             try:
@@ -69,7 +75,25 @@ class Gateway:
                 raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}") from error
             yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
         finally:
+            await self._drain()
             await runner.cleanup()
+
+    async def _drain(self) -> None:
+        """Let running turns finish. Being cancelled again, as by a second signal, ends the wait."""
+        self._draining = True
+        if self._responders:
+            log.info("Waiting for %d running turns to finish; signal again to end them", len(self._responders))
+        with suppress(TimeoutError, asyncio.CancelledError):
+            async with asyncio.timeout(self._settings.patience.drain):
+                while self._responders:
+                    await asyncio.sleep(0.05)
+        for responder in self._responders:
+            responder.interrupt(_SHUTTING_DOWN())
+
+    async def _model(self) -> ServedModel:
+        if self._draining:
+            raise _SHUTTING_DOWN()
+        return await self._backend.model()
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -90,7 +114,7 @@ class Gateway:
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
         started, body = time.time(), await request.read()
-        model = await self._backend.model()
+        model = await self._model()
 
         def prepare() -> tuple[Plan, Reply, str]:
             asked, reply = api.read(decode_json(body), model.name)
@@ -99,10 +123,15 @@ class Gateway:
 
         plan, reply, conversation = await asyncio.to_thread(prepare)
         events = self._recorder.run(Turn(plan), api.name, conversation, started)
-        return await Responder(request, api, reply, self._settings.patience).send(events)
+        responder = Responder(request, api, reply, self._settings.patience)
+        self._responders.add(responder)
+        try:
+            return await responder.send(events)
+        finally:
+            self._responders.remove(responder)
 
     async def _count_tokens(self, request: web.Request) -> web.Response:
-        body, model = await request.read(), await self._backend.model()
+        body, model = await request.read(), await self._model()
 
         def render() -> list[str]:
             asked = MESSAGES.read(decode_json(body), model.name)[0]
@@ -112,7 +141,7 @@ class Gateway:
         return json_response({"input_tokens": await model.engine.count_tokens(await asyncio.to_thread(render))})
 
     async def _models(self, request: web.Request) -> web.Response:
-        entry = self._entry(await self._backend.model())
+        entry = self._entry(await self._model())
         listing = {
             "object": "list",
             "data": [entry],
@@ -123,7 +152,7 @@ class Gateway:
         return json_response(entry if "name" in request.match_info else listing)
 
     async def _health(self, _: web.Request) -> web.Response:
-        await self._backend.model()
+        await self._model()
         return json_response({"status": "ok"})
 
     def _entry(self, model: ServedModel) -> dict[str, Any]:

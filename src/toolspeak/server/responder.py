@@ -26,6 +26,9 @@ class Patience:
     keep_alive: float = 5
     stream_headers: float = 60
     whole_headers: float = 240
+    stuck_client: float = 30
+    """How long a client may leave a full connection unread before it is dropped, which frees its engine slot."""
+    drain: float = 120
 
 
 def json_response(body: Any, status: int = 200) -> web.Response:
@@ -44,6 +47,14 @@ class Responder:
         self._patience = patience
         self._response: web.StreamResponse | None = None
         self._quiet = True
+        self._task = asyncio.current_task()
+        self._interruption: ToolspeakError | None = None
+
+    def interrupt(self, error: ToolspeakError) -> None:
+        """End the reply now, with this error."""
+        self._interruption = error
+        if self._task:
+            self._task.cancel()
 
     async def send(self, events: AsyncGenerator[ReplyEvent, None]) -> web.StreamResponse:
         keeping_alive = asyncio.create_task(self._keep_alive())
@@ -57,8 +68,9 @@ class Responder:
                         await self._write(reply.event(event))
         except ConnectionError:
             raise asyncio.CancelledError from None
-        except Exception as raised:
-            error = as_reportable(raised)
+        except (Exception, asyncio.CancelledError) as raised:
+            if not (error := as_reportable(raised) if isinstance(raised, Exception) else self._interruption):
+                raise
             if self._response is None:
                 return error_response(self._api, error)
             last = reply.error_event(error) if reply.stream else encode(self._api.error_body(error))
@@ -66,9 +78,16 @@ class Responder:
             keeping_alive.cancel()
         if self._response is None:
             return web.Response(body=last, content_type="application/json")
-        with suppress(ConnectionError):
-            await self._response.write_eof(last)
+        try:
+            async with asyncio.timeout(self._patience.stuck_client):
+                await self._response.write_eof(last)
+        except (ConnectionError, TimeoutError):
+            self._drop()
         return self._response
+
+    def _drop(self) -> None:
+        if transport := self._request.transport:
+            transport.abort()
 
     async def _write(self, data: bytes) -> None:
         self._quiet = False
@@ -83,11 +102,19 @@ class Responder:
     async def _keep_alive(self) -> None:
         reply, patience, clock = self._reply, self._patience, asyncio.get_running_loop().time
         headers_due = clock() + (patience.stream_headers if reply.stream else patience.whole_headers)
+        unsent, stuck_since = 0, clock()
         with suppress(ConnectionError):
-            while True:
+            while transport := self._request.transport:
                 self._quiet = True
                 await asyncio.sleep(patience.keep_alive)
-                if self._response is None and clock() >= headers_due:
+                unsent, unsent_before = transport.get_write_buffer_size(), unsent
+                if not unsent or unsent < unsent_before:
+                    stuck_since = clock()
+                if clock() - stuck_since > patience.stuck_client:
+                    self._drop()
+                elif unsent:
+                    continue
+                elif self._response is None and clock() >= headers_due:
                     await self._write(reply.event(Started(Usage())) if reply.stream else b" ")
                 elif self._response is not None and self._quiet:
                     await self._write(reply.keep_alive() if reply.stream else b" ")

@@ -104,7 +104,8 @@ class Journal:
             ).lastrowid
             assert number
             self._database.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?)", [(key, number) for key in keys])
-            self._prompts.add(number, summary.conversation, record.prompt, _encode(record.tools))
+            if len(record.prompt) < self._capacity // 8:
+                self._prompts.add(number, summary.conversation, record.prompt, _encode(record.tools))
             while self._size() > self._capacity and (self._prompts.evict() or self._evict_conversation(number)):
                 pass
 

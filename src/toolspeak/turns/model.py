@@ -31,6 +31,7 @@ class ModelOptions:
 @dataclass(frozen=True)
 class ServedModel:
     engine: Engine
+    identity: object
     facts: ModelFacts
     name: str
     family: Format
@@ -38,10 +39,8 @@ class ServedModel:
 
 
 async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
-    facts = await engine.facts()
-    found = options.template or FoundTemplate(facts.template or "")
-    if not found.source:
-        raise SetupError("the engine has no chat template for this model; pass one with --template")
+    identity, facts = await engine.identity(), await engine.facts()
+    found = options.template or await _engines_template(facts)
     family = _family(found, options)
     bos, eos = facts.bos_token or found.bos_token, facts.eos_token or found.eos_token
     telling = [token for known in FORMATS.values() for token in known.own_tokens]
@@ -67,7 +66,19 @@ async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
             "This model has a tool syntax of its own that toolspeak does not know. It will be taught the generic one, "
             "which it may follow less well."
         )
-    return ServedModel(engine, facts, options.name or facts.name, family, renderer)
+    return ServedModel(engine, identity, facts, options.name or facts.name, family, renderer)
+
+
+async def _engines_template(facts: ModelFacts) -> FoundTemplate:
+    if facts.template:
+        return FoundTemplate(facts.template)
+    reason = "the engine has no chat template for this model"
+    if facts.repository:
+        try:
+            return await asyncio.to_thread(find_template, facts.repository)
+        except SetupError as error:
+            reason += f", and {error}"
+    raise SetupError(f"{reason}; pass one with --template")
 
 
 def _family(found: FoundTemplate, options: ModelOptions) -> Format:

@@ -8,6 +8,7 @@ from msgspec import structs
 from toolspeak.conversation import Request, Sampling
 from toolspeak.engines.protocol import Generation
 from toolspeak.grammar.constraint import Constraint
+from toolspeak.grammar.structural_tag import structural_tag
 from toolspeak.grammar.turn_shape import Start
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.prompt.inert import segments
@@ -52,7 +53,7 @@ class Plan:
         assert parser.message
         self.prefilled = parser.message
         self.first_attempt = Attempt("reasoning" if parser.channel == "reasoning" else self._start_outside_reasoning())
-        self.loosened = self._constraint(Attempt(self.first_attempt.start or "content")).gbnf().loosened
+        self.loosened = self._constraint(Attempt(self.first_attempt.start or "content")).schema_rules().loosened
         # An answer can be rewritten only if it has not gone out, so it is held when the grammar cannot vouch for it.
         self.holds_answer = "response_format" in self.loosened and not self.prefilled.content.strip()
 
@@ -75,7 +76,7 @@ class Plan:
             segments(self.rendering.masked + transcript.for_prompt(self.model.renderer.mask, markers)),
             self._sampling(attempt.resample, spent),
             1 if attempt.nudge else self.max_tokens - spent,
-            self._constraint(attempt).gbnf().text if attempt.start and with_grammar else None,
+            self._grammar(attempt) if attempt.start and with_grammar else None,
             markers,
             may_end=not attempt.nudge,
         )
@@ -85,6 +86,10 @@ class Plan:
             # No grammar can start in the middle of a JSON answer; it is checked at the end.
             return None if self.request.answer_format and self.request.tool_choice.mode != "required" else "answer"
         return "opening" if self.rendering.may_reason and not self.rendering.prefill else "content"
+
+    def _grammar(self, attempt: Attempt) -> str | None:
+        constraint = self._constraint(attempt)
+        return constraint.gbnf().text if self.model.engine.grammar_language == "gbnf" else structural_tag(constraint)
 
     def _constraint(self, attempt: Attempt) -> Constraint:
         assert attempt.start

@@ -1,0 +1,89 @@
+"""CPU time for each 4-character piece, in every format.
+
+With TOOLSPEAK_TEST_VENDORS set, this runs in that Python instead, so that SGLang's parsers are timed in the same run.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+if (peers := os.environ.pop("TOOLSPEAK_TEST_VENDORS", None)) and __name__ == "__main__":
+    source = str(Path(__file__).parents[1] / "src")
+    os.execve(peers, [peers, "-m", "benchmarks.parsing", "with-peers"], {**os.environ, "PYTHONPATH": source})
+
+import toolspeak
+from tests.support.families import MODELS
+from tests.support.samples import TOOLS
+
+CODE = 'def tide(harbor, days):\n    """Return the height in metres."""\n    if days < 1:\n        raise ValueError(harbor)\n'
+PROSE = "The tide turns twice a day, so the boat has to leave the harbor before noon.\n"
+NEAR = "a <b> <|x </y <tool_ [z `c` "
+SGLANG = {
+    "kimi-k2": "kimi_k2",
+    "kimi-k3": "kimi_k3",
+    "deepseek-v3.1": "deepseekv31",
+    "gpt-oss": "gpt-oss",
+    "qwen3-coder": "qwen3_coder",
+    "hermes": "qwen25",
+    "glm": "glm47",
+    "minimax-m2": "minimax-m2",
+}
+
+
+def filled(text, size):
+    return (text * (size // len(text) + 1))[:size]
+
+
+def call_of(model, size):
+    """A turn with nothing but one call, whose argument is source code."""
+    opener = (model.family.wrapper.openers or model.family.calls[0].markers)[0]
+    call = model.turn[model.turn.index(opener) :].replace(":N<", ":0<")
+    if model.format == "gpt-oss":
+        call = call.replace(
+            " to=functions.tides<|channel|>commentary json", "<|channel|>commentary to=functions.tides<|constrain|>json"
+        )
+    value = filled(CODE, size)
+    return call.replace("Åmål", json.dumps(value)[1:-1] if '"Åmål"' in call else value)
+
+
+def per_piece(new_feed, text):
+    pieces, best = [text[at : at + 4] for at in range(0, len(text), 4)], float("inf")
+    for _ in range(15 if len(text) < 100_000 else 3):
+        feed = new_feed()
+        start = time.process_time()
+        for piece in pieces:
+            feed(piece)
+        best = min(best, time.process_time() - start)
+        if best > 1:
+            break
+    return best / len(pieces) * 1e6
+
+
+def ours(model, text, starts_in="content"):
+    return per_piece(lambda: toolspeak.Parser(model.format, tools=TOOLS, starts_in=starts_in).feed, text)
+
+
+def sglang(model, text):
+    from sglang.srt.entrypoints.openai.protocol import Tool
+    from sglang.srt.function_call.function_call_parser import FunctionCallParser
+
+    tools = [Tool(**tool) for tool in TOOLS]
+    return per_piece(lambda: FunctionCallParser(tools, SGLANG[model.format]).parse_stream_chunk, text)
+
+
+if __name__ == "__main__":
+    print(
+        "| µs a piece | SGLang, 10 KB call | 10 KB call | 1 MB call | Reasoning, 10 KB | 1 MB | Near-markers, 10 KB | 1 MB |"
+    )
+    for model in {model.format: model for model in MODELS.values()}.values():
+        small = call_of(model, 10_000)
+        assert toolspeak.parse(small, model.format, tools=TOOLS).tool_calls
+        cells = [
+            sglang(model, small) if sys.argv[1:] else float("nan"),
+            ours(model, small),
+            ours(model, call_of(model, 10**6)),
+        ]
+        cells += [ours(model, filled(text, size), "reasoning") for text in (PROSE, NEAR) for size in (10_000, 10**6)]
+        print(f"| {model.format} | " + " | ".join(f"{cell:.2f}" for cell in cells) + " |", flush=True)

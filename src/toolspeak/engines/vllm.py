@@ -1,0 +1,105 @@
+"""vLLM, through `/v1/completions`."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from toolspeak.engines.protocol import Generation, ModelFacts, Progress
+from toolspeak.engines.token_ids import TokenIdEngine, sampling_fields
+from toolspeak.errors import EngineError
+from toolspeak.events import Stop
+
+_STOPS: dict[str, Stop] = {"stop": "eos", "length": "length"}
+
+
+class _Tokens(Struct):
+    tokens: list[int]
+
+
+class _Choice(Struct):
+    text: str = ""
+    token_ids: list[int] | None = None
+    finish_reason: str | None = None
+
+
+class _Cached(Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct):
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+
+
+class _Event(Struct):
+    choices: list[_Choice] = []
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Vllm(TokenIdEngine):
+    kind = "vLLM"
+
+    async def facts(self) -> ModelFacts:
+        card = self._card = await self.identity()
+        # The route exists only with --enable-tokenizer-info-endpoint.
+        info = await self._client.optional("/tokenizer_info", dict[str, Any]) or {}
+        template, bos, eos = (
+            value if isinstance(value := info.get(key), str) else ""
+            for key in ("chat_template", "bos_token", "eos_token")
+        )
+        bos = bos or await self._bos_token("prompt")
+        return ModelFacts(card.id, template or None, card.max_model_len, bos, eos, repository=card.root or card.id)
+
+    async def generate(self, generation: Generation, progress: Progress) -> AsyncGenerator[str, None]:
+        client, stop = self._client, None
+        async with aclosing(client.events("/v1/completions", await self._body(generation, progress))) as events:
+            async for data in events:
+                event = client.decode(data, _EVENT)
+                if event.error is not None:
+                    raise client.failure(500, data)
+                for choice in event.choices:
+                    if choice.finish_reason and not (stop := _STOPS.get(choice.finish_reason)):
+                        raise EngineError(f"the engine at {client.url} broke off with {choice.finish_reason!r}")
+                    progress.generated_tokens += len(choice.token_ids or ()) or bool(choice.text)
+                    progress.stop = stop
+                    for piece in self._pieces(choice.text, choice.token_ids or (), progress):
+                        yield piece
+                if usage := event.usage:
+                    progress.generated_tokens = usage.completion_tokens or progress.generated_tokens
+                    progress.cached_tokens = (usage.prompt_tokens_details or _Cached()).cached_tokens or 0
+        if not stop:
+            raise client.ended_early()
+
+    async def _body(self, generation: Generation, progress: Progress) -> dict[str, Any]:
+        ids, max_tokens = await self._prompt(generation, progress)
+        body = {
+            **sampling_fields(generation),
+            "model": self._card.id,
+            "prompt": ids,
+            "max_tokens": max_tokens,
+            "min_tokens": int(not generation.may_end),
+            "seed": generation.sampling.seed,
+            "add_special_tokens": False,
+            "return_token_ids": True,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        return {**body, "structured_outputs": {"structural_tag": generation.grammar}} if generation.grammar else body
+
+    async def _tokenize(self, texts: list[str], add_special_tokens: bool = False) -> list[list[int]]:
+        few_at_a_time = asyncio.Semaphore(8)
+
+        async def tokenize(text: str) -> list[int]:
+            body = {"model": self._card.id, "prompt": text, "add_special_tokens": add_special_tokens}
+            async with few_at_a_time:
+                return (await self._client.call("/tokenize", _Tokens, body)).tokens
+
+        return await asyncio.gather(*map(tokenize, texts))

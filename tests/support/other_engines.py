@@ -1,0 +1,124 @@
+"""Scripted engines that speak the protocols of ik_llama.cpp, vLLM and SGLang, as read from their source."""
+
+import re
+
+from aiohttp import web
+
+from tests.support.scripted_engine import ScriptedEngine
+
+SPECIAL = 1 << 21
+"""Ordinary characters are their code points, and special tokens come after them."""
+
+
+class ScriptedIk(ScriptedEngine):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.props |= self.props.pop("default_generation_settings")
+
+    def piece_event(self, *arguments):
+        return {"content": super().piece_event(*arguments)["content"], "stop": False}
+
+    def last_event(self, count, prompt_tokens, limited):
+        counts = {
+            "tokens_predicted": count,
+            "tokens_evaluated": prompt_tokens,
+            "timings": {"prompt_n": prompt_tokens - 3},
+        }
+        return {"content": "", "stop": True, "stopped_eos": not limited, "stopped_limit": limited, **counts}
+
+
+class _TakesIds(ScriptedEngine):
+    repository = "nobody/nothing.json"
+
+    def token(self, piece):
+        return SPECIAL + self.special.index(piece) if piece in self.special else 1
+
+    def encode(self, text):
+        parts = re.split(f"({'|'.join(map(re.escape, self.special))})", text)
+        return [token for part in parts for token in ([self.token(part)] if part in self.special else map(ord, part))]
+
+    def prompt_of(self, body):
+        return "".join(self.special[token - SPECIAL] if token >= SPECIAL else chr(token) for token in self.ids_of(body))
+
+    def card(self, owner):
+        context = self.props["default_generation_settings"]["n_ctx"]
+        card = {"id": self.props["model_alias"], "owned_by": owner, "root": self.repository, "max_model_len": context}
+        return web.json_response({"data": [card]})
+
+
+class ScriptedVllm(_TakesIds):
+    def routes(self):
+        async def models(_):
+            return self.card("vllm")
+
+        async def info(_):
+            return web.json_response({"chat_template": self.props["chat_template"]})
+
+        async def tokenize(request):
+            return web.json_response({"tokens": self.encode((await request.json())["prompt"])})
+
+        posts = [web.post("/tokenize", tokenize), web.post("/v1/completions", self._complete)]
+        return [web.get("/v1/models", models), web.get("/tokenizer_info", info), *posts]
+
+    def ids_of(self, body):
+        return body["prompt"]
+
+    def limit_of(self, body):
+        return body["max_tokens"]
+
+    def piece_event(self, body, piece, count, prompt_tokens):
+        shown = "" if piece in self.special and body.get("skip_special_tokens", True) else piece
+        return {"choices": [{"text": shown, "token_ids": [self.token(piece)], "finish_reason": None}]}
+
+    def last_event(self, count, prompt_tokens, limited):
+        usage = {"completion_tokens": count, "prompt_tokens_details": {"cached_tokens": 3}}
+        return {
+            "choices": [{"text": "", "token_ids": [], "finish_reason": "length" if limited else "stop"}],
+            "usage": usage,
+        }
+
+
+class ScriptedSglang(_TakesIds):
+    """It has no route for its template, so `repository` must be a folder that has one."""
+
+    sends_deltas = False
+
+    def routes(self):
+        async def models(_):
+            return self.card("sglang")
+
+        async def info(_):
+            return web.json_response({"model_path": self.repository, "incremental_streaming_output": self.sends_deltas})
+
+        async def tokenize(request):
+            return web.json_response({"tokens": list(map(self.encode, (await request.json())["prompt"]))})
+
+        gets = [web.get("/v1/models", models), web.get("/model_info", info), web.get("/server_info", info)]
+        return [*gets, web.post("/tokenize", tokenize), web.post("/generate", self._complete)]
+
+    def ids_of(self, body):
+        return body["input_ids"]
+
+    def limit_of(self, body):
+        self._written = []
+        return body["sampling_params"]["max_new_tokens"]
+
+    def piece_event(self, body, piece, count, prompt_tokens):
+        self._written = [piece] if self.sends_deltas else [*self._written, piece]
+        return self._event(count, None)
+
+    def last_event(self, count, prompt_tokens, limited):
+        self._written = [] if self.sends_deltas else self._written
+        event = self._event(count, {"type": "length" if limited else "stop"})
+        return {**event, "output_ids": [*event["output_ids"], 0]}
+
+    def _event(self, count, finish_reason):
+        meta = {"completion_tokens": count, "cached_tokens": 3, "finish_reason": finish_reason}
+        return {"text": "".join(self._written), "output_ids": list(map(self.token, self._written)), "meta_info": meta}
+
+
+def scripted(kind, source, folder, **options):
+    engine = {"ik": ScriptedIk, "vllm": ScriptedVllm}.get(kind, ScriptedSglang)(source, **options)
+    (folder / "chat_template.jinja").write_text(source)
+    engine.repository, engine.sends_deltas = str(folder), kind == "sglang-incremental"
+    return engine

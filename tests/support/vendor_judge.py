@@ -1,0 +1,51 @@
+"""A script for the environment that has vLLM, SGLang and xgrammar: reads what to judge, and prints the verdicts."""
+
+import dataclasses
+import json
+import sys
+from functools import cache
+
+import xgrammar
+from sglang.srt.entrypoints.openai import protocol as sglang_protocol
+from sglang.srt.managers.io_struct import GenerateReqInput
+from sglang.srt.sampling.sampling_params import SamplingParams
+from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+from vllm.entrypoints.serve.tokenize.protocol import TokenizeCompletionRequest
+
+COMPILER = xgrammar.GrammarCompiler(
+    xgrammar.TokenizerInfo([bytes([b]) for b in range(256)] + [b"<end>"], stop_token_ids=[256])
+)
+compiled = cache(COMPILER.compile_structural_tag)
+
+
+def vllm(body):
+    request = CompletionRequest.model_validate(body)
+    parameters = request.to_sampling_params(request.max_tokens)
+    if parameters.structured_outputs:
+        compiled(parameters.structured_outputs.structural_tag)
+    return sorted(request.model_extra or ())
+
+
+def sglang(body):
+    GenerateReqInput(**body).normalize_batch_and_arguments()
+    SamplingParams(**body["sampling_params"]).verify(1 << 22)
+    if tag := body["sampling_params"].get("structural_tag"):
+        compiled(tag)
+    return sorted(body.keys() - {field.name for field in dataclasses.fields(GenerateReqInput)})
+
+
+def vllm_tokenize(body):
+    return sorted(TokenizeCompletionRequest.model_validate(body).model_extra or ())
+
+
+def sglang_tokenize(body):
+    return sorted(body.keys() - sglang_protocol.TokenizeRequest.model_validate(body).model_fields_set)
+
+
+def admits(tag, text):
+    matcher = xgrammar.GrammarMatcher(compiled(tag))
+    return all(map(matcher.accept_token, [*text.encode(), 256]))
+
+
+if __name__ == "__main__":
+    print(json.dumps([globals()[judge](*arguments) for judge, *arguments in json.load(sys.stdin)]))

@@ -1,0 +1,81 @@
+"""vLLM and SGLang cannot run here, so our requests and tags are put to their own classes and to xgrammar."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.families import MODELS
+from tests.support.gateway import scripted_gateway
+from tests.support.gbnf import admits
+from tests.support.other_engines import scripted
+from tests.support.samples import TOOLS, kimi_call, kimi_section, tool_with, user
+from tests.support.schemas import EXACT, SLOPPY
+from tests.support.vendor import template
+from tests.test_families import render, turn
+from toolspeak.conversation import ToolChoice, read_tools
+from toolspeak.engines.http import EngineClient
+from toolspeak.formats import FORMATS
+from toolspeak.grammar.constraint import Constraint
+from toolspeak.grammar.structural_tag import structural_tag
+
+pytestmark = pytest.mark.slow
+
+
+def judged(questions):
+    if not (python := os.environ.get("TOOLSPEAK_TEST_VENDORS")):
+        pytest.skip("TOOLSPEAK_TEST_VENDORS does not name a Python with vLLM, SGLang and xgrammar; .ci/run makes one")
+    script = Path(__file__).parent / "support" / "vendor_judge.py"
+    done = subprocess.run([python, "-P", script], input=json.dumps(questions), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_their_request_classes_accept_and_know_every_field(tmp_path, monkeypatch):
+    questions, call = [], EngineClient.call
+    for kind in ("vllm", "sglang"):
+
+        def recording(client, path, shape, body=None, kind=kind):
+            questions.extend([[f"{kind}_tokenize", body]] if path == "/tokenize" else [])
+            return call(client, path, shape, body)
+
+        monkeypatch.setattr(EngineClient, "call", recording)
+        with scripted_gateway(scripted(kind, template("Kimi-K2-Thinking"), tmp_path)) as gateway:
+            gateway.engine.play("a", "", "", "", "a", "b", kimi_call(arguments="{}"), kimi_call(), "{}", "a")
+            gateway.chat(tools=[*TOOLS, *(tool_with(schema, f"s{n}") for n, schema in enumerate(SLOPPY))])
+            gateway.chat(temperature=0, top_p=0, top_k=5, min_p=0.1, seed=7, logit_bias={"5": -100}, presence_penalty=1)
+            gateway.chat(tools=TOOLS, tool_choice="required")
+            gateway.chat(response_format={"type": "json_object"})
+            gateway.chat(tools=TOOLS, tool_choice="none")
+        assert len(gateway.engine.requests) == 10
+        questions += [[kind, body] for body in gateway.engine.requests]
+    assert judged(questions) == [[]] * len(questions)
+
+
+def test_tags_admit_and_refuse_the_same_calls_as_the_gbnf():
+    trials = []
+    for name, model in MODELS.items():
+        start = "reasoning" if render(name, [user()]).starts_in == "reasoning" else "opening"
+        good = turn(name).replace("Next:", "")
+        for choice in (ToolChoice(), ToolChoice("required"), ToolChoice("required", ("shell",)), ToolChoice("none")):
+            constraint = Constraint(model.family, read_tools(TOOLS), choice, start)
+            trials += [
+                (constraint, text) for text in (good, good.replace("tides", "tidal"), good.replace("harbor", "days"))
+            ]
+    for parameters, valid, invalid in EXACT.values():
+        constraint = Constraint(FORMATS["kimi-k2"], read_tools([tool_with(parameters)]), ToolChoice(), "opening")
+        texts = (
+            kimi_call("submit", json.dumps(dict(reversed(value.items())), ensure_ascii=False))
+            for value in valid + invalid
+        )
+        trials += [(constraint, "<think>a</think>Text." + kimi_section(text)) for text in texts]
+    draft = kimi_section(kimi_call("unknown", "{oops"))
+    kimi = Constraint(FORMATS["kimi-k2"], read_tools(TOOLS), ToolChoice(), "opening")
+    trials += [(kimi, f"<think>{draft} no</think>Use `<|tool_call_begin|>` for it."), (kimi, draft)]
+
+    expected = [admits(constraint.gbnf().text, text) for constraint, text in trials]
+    verdicts = judged([["admits", structural_tag(constraint), text] for constraint, text in trials])
+    assert [text for (_, text), one, other in zip(trials, expected, verdicts, strict=True) if one != other] == []
+    assert 100 < sum(expected) < len(expected) - 100

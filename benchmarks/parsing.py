@@ -17,7 +17,7 @@ import toolspeak
 from tests.support.families import MODELS
 from tests.support.samples import TOOLS
 
-CODE = 'def tide(harbor, days):\n    """Return the height in metres."""\n    if days < 1:\n        raise ValueError(harbor)\n'
+CODE = 'def tide(harbor, days):\n    """Return the height."""\n    if days < 1:\n        raise ValueError(harbor)\n'
 PROSE = "The tide turns twice a day, so the boat has to leave the harbor before noon.\n"
 NEAR = "a <b> <|x </y <tool_ [z `c` "
 SGLANG = {
@@ -74,9 +74,7 @@ def sglang(model, text):
 
 
 if __name__ == "__main__":
-    print(
-        "| µs a piece | SGLang, 10 KB call | 10 KB call | 1 MB call | Reasoning, 10 KB | 1 MB | Near-markers, 10 KB | 1 MB |"
-    )
+    print("| µs | SGLang, 10 KB call | 10 KB call | 1 MB | Reasoning, 10 KB | 1 MB | Near-markers, 10 KB | 1 MB |")
     for model in {model.format: model for model in MODELS.values()}.values():
         small = call_of(model, 10_000)
         assert toolspeak.parse(small, model.format, tools=TOOLS).tool_calls

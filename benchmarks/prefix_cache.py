@@ -5,6 +5,7 @@ drops the reasoning and respells the arguments. A token is new if it is neither 
 """
 
 import json
+import sys
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -54,7 +55,7 @@ if __name__ == "__main__":
         model, _ = kimi_vocabulary_stand_in(
             Path(folder, "kimi.gguf"), template("Kimi-K2-Thinking"), *map(turn, range(STEPS))
         )
-        for build in BUILDS:
+        for build in sys.argv[1:] or BUILDS:
             cells = []
             for ours in (True, False):
                 with (

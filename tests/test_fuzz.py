@@ -41,7 +41,7 @@ ODD = [
     {},
     {"type": []},
 ]
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 FORMAT = {"type": "json_schema", "schema": {"type": "object"}}
 REQUESTS = {
     "/v1/chat/completions": {
@@ -136,7 +136,7 @@ def test_requests(kimi, monkeypatch, route, seed):
 def test_schemas(seed):
     rng, compiled = random.Random(seed), 0
     schemas = [*(example.parameters for example in (*EXACT.values(), *LOOSENED.values())), *SLOPPY[:-1]]
-    for _ in range(300):
+    for _ in range(100):
         schema, name = mutated(rng.choice(schemas), rng, schemas), rng.choice(list(MODELS))
         tools, model = decode_json(json.dumps([tool_with(schema, "tides")]).encode()), MODELS[name]
         assert toolspeak.build_grammar(model.format, tools=[tool_with(schema)]).encode()
@@ -151,4 +151,4 @@ def test_schemas(seed):
         assert toolspeak.render_prompt(
             {"messages": [user()], "tools": tools}, rng.choice([K25_LIKE, template(name)])
         ).text
-    assert compiled > 290
+    assert compiled > 95

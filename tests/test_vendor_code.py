@@ -37,7 +37,7 @@ def test_their_request_classes_accept_and_know_every_field(tmp_path, monkeypatch
     questions, call = [], EngineClient.call
     for kind in ("vllm", "sglang"):
 
-        def recording(client, path, shape, body=None, kind=kind):
+        def recording(client, path, shape, body=None, kind=kind, questions=questions):
             questions.extend([[f"{kind}_tokenize", body]] if path == "/tokenize" else [])
             return call(client, path, shape, body)
 

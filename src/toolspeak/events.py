@@ -33,13 +33,13 @@ class Diagnostic(Struct, frozen=True, omit_defaults=True):
     """Where that text starts in the output."""
 
 
-class ReasoningDelta(Struct, frozen=True):
+class ReasoningDelta(Struct, frozen=True, gc=False):
     text: str
     broken: bool = False
     """The text belongs to a call that could not be read."""
 
 
-class ContentDelta(Struct, frozen=True):
+class ContentDelta(Struct, frozen=True, gc=False):
     text: str
     broken: bool = False
     """The text belongs to a call that could not be read."""

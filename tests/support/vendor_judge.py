@@ -4,13 +4,27 @@ import dataclasses
 import json
 import sys
 from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 import xgrammar
 from sglang.srt.entrypoints.openai import protocol as sglang_protocol
-from sglang.srt.managers.io_struct import GenerateReqInput
 from sglang.srt.sampling.sampling_params import SamplingParams
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 from vllm.entrypoints.serve.tokenize.protocol import TokenizeCompletionRequest
+
+# The request's module imports the scheduler for its annotations, and the scheduler imports GPU libraries.
+scheduler = sys.modules["sglang.srt.managers.schedule_batch"] = ModuleType("scheduler")
+for name in (
+    "Modality",
+    "MultimodalProcessorOutput",
+    "ReturnHiddenStatesMode",
+    "SamplingLogprobsMode",
+    "get_return_hidden_states_mode",
+):
+    setattr(scheduler, name, Any)
+GenerateReqInput = import_module("sglang.srt.managers.io_struct").GenerateReqInput
 
 COMPILER = xgrammar.GrammarCompiler(
     xgrammar.TokenizerInfo([bytes([b]) for b in range(256)] + [b"<end>"], stop_token_ids=[256])

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from toolspeak.cli.check import check
 from toolspeak.cli.config import config
 from toolspeak.cli.demo import demo
 from toolspeak.cli.parse import parse
@@ -25,7 +26,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[serve, demo, config, parse, render])
+@click.group(cls=_Commands, commands=[serve, demo, config, check, parse, render])
 @click.version_option(package_name="toolspeak")
 def main() -> None:
     """Dependable reasoning and tool calling for open-weight models."""

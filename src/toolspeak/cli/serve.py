@@ -32,6 +32,7 @@ def _option(flag: str, help: str, **settings: Any) -> Callable[[Command], Comman
 @_option("--allow-no-key", "Listen beyond loopback without --api-key.", is_flag=True)
 @_option("--journal", "Keep the journal of turns in this file, not in memory.", type=click.Path(path_type=Path))
 @_option("--journal-size", "The journal's size limit, in MiB.", default=128, type=click.IntRange(1))
+@_option("--log-text", "Also log the end of each prompt, and the raw output.", is_flag=True)
 def serve(arguments: tuple[str, ...], **options: Any) -> None:
     """Serve a model to agents.
 

@@ -46,7 +46,7 @@ def _most_steps(root: dict[str, Any], value: Any) -> int:
     while pending and steps <= MAX_STEPS:
         value, applying = pending.popleft()
         inside: dict[Any, dict[int, tuple[Any, int]]] = defaultdict(dict)
-        schemas = list(applying.values())
+        schemas: list[tuple[Any, int]] = list(applying.values())
         for schema, times in schemas:
             steps += times
             if steps > MAX_STEPS or not isinstance(schema, dict):

@@ -18,16 +18,19 @@ from toolspeak.apis.messages import MESSAGES
 from toolspeak.apis.responses import RESPONSES
 from toolspeak.apis.wire import Api, Reply, decode_json
 from toolspeak.conversation import Entry, Request
-from toolspeak.errors import EngineUnavailableError, NotFoundError, SetupError, TooLargeError
+from toolspeak.errors import EngineUnavailableError, NotFoundError, SetupError, TooLargeError, ToolspeakError
 from toolspeak.prompt.inert import segments
 from toolspeak.server.backend import Backend
 from toolspeak.server.guards import Guards
+from toolspeak.server.inspection import PAGE_FILES, Inspection
+from toolspeak.server.metrics import Metrics
 from toolspeak.server.responder import Patience, Responder, as_reportable, error_response, json_response
-from toolspeak.server.turn_log import log_turn
+from toolspeak.server.turn_log import log_text, log_turn
 from toolspeak.turns.journal import Journal
 from toolspeak.turns.model import ServedModel
 from toolspeak.turns.plan import Plan, TurnSettings
 from toolspeak.turns.recall import recall
+from toolspeak.turns.record import TurnRecord
 from toolspeak.turns.recorder import Recorder
 from toolspeak.turns.turn import Turn
 
@@ -36,7 +39,7 @@ log = logging.getLogger("toolspeak")
 MAX_BODY = 64 << 20
 _APIS = {"/v1/chat/completions": CHAT, "/v1/responses": RESPONSES, "/v1/messages": MESSAGES}
 _SHUTTING_DOWN = partial(EngineUnavailableError, "the gateway is shutting down")
-_OPEN_ROUTES = ("/health",)
+_OPEN_ROUTES = ("/health", *PAGE_FILES)
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,15 @@ class GatewaySettings:
     turn: TurnSettings = TurnSettings()
     guards: Guards = Guards()
     patience: Patience = Patience()
+    log_text: bool = False
 
 
 class Gateway:
     def __init__(self, backend: Backend, journal: Journal, settings: GatewaySettings) -> None:
         self._backend = backend
         self._settings = settings
-        self._recorder = Recorder(journal, log_turn)
+        self._recorder = Recorder(journal, self._report)
+        self._metrics = Metrics(lambda: len(self._responders))
         self._responders: set[Responder] = set()
         self._draining = False
         self._started = int(time.time())
@@ -65,6 +70,8 @@ class Gateway:
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
         app.router.add_get("/health", self._health)
+        app.router.add_get("/metrics", self._metrics.serve)
+        app.add_routes(Inspection(self._recorder).routes())
         # Cancelling the handler of a client that has hung up is what stops the engine.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=2)
         await runner.setup()
@@ -114,21 +121,29 @@ class Gateway:
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
         started, body = time.time(), await request.read()
-        model = await self._model()
 
-        def prepare() -> tuple[Plan, Reply, str]:
+        def prepare(model: ServedModel) -> tuple[Plan, Reply, str]:
             asked, reply = api.read(decode_json(body), model.name)
             asked, conversation = recall(asked, self._recorder.journal)
             return Plan(model, asked, self._settings.turn), reply, conversation
 
-        plan, reply, conversation = await asyncio.to_thread(prepare)
-        events = self._recorder.run(Turn(plan), api.name, conversation, started)
+        try:
+            plan, reply, conversation = await asyncio.to_thread(prepare, await self._model())
+        except ToolspeakError as error:
+            self._recorder.refused(api.name, started, error)
+            raise
         responder = Responder(request, api, reply, self._settings.patience)
         self._responders.add(responder)
         try:
-            return await responder.send(events)
+            return await self._recorder.run(Turn(plan), api.name, conversation, started, responder.send)
         finally:
             self._responders.remove(responder)
+
+    def _report(self, record: TurnRecord) -> None:
+        log_turn(record)
+        self._metrics.count(record.summary)
+        if self._settings.log_text:
+            log_text(record)
 
     async def _count_tokens(self, request: web.Request) -> web.Response:
         body, model = await request.read(), await self._model()

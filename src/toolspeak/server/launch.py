@@ -45,6 +45,7 @@ class Launch:
     allow_no_key: bool = False
     journal: Path | None = None
     journal_size: int = DEFAULT_MEGABYTES
+    log_text: bool = False
     patience: Patience = Patience()
 
 
@@ -81,12 +82,13 @@ async def running(prepared: Prepared) -> AsyncIterator[str]:
         TurnSettings(launch.max_tokens, launch.temperature, launch.retries),
         Guards(launch.api_key or None, (*launch.allow_host, launch.host)),
         launch.patience,
+        launch.log_text,
     )
     try:
         async with Gateway(backend, journal, settings).listening(launch.host, launch.port) as url:
             model = await backend.start()
             facts = f"format {model.family.name}, context {model.facts.context}, on {model.engine.kind}"
-            log.info("Serving %s (%s) at %s/v1", model.name, facts, url)
+            log.info("Serving %s (%s) at %s/v1; the inspector is at %s", model.name, facts, url, url)
             yield url
     finally:
         await backend.close()

@@ -18,6 +18,8 @@ from toolspeak.errors import InternalError, ToolspeakError
 
 log = logging.getLogger("toolspeak")
 
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
 
 @dataclass(frozen=True)
 class Patience:
@@ -32,7 +34,7 @@ class Patience:
 
 
 def json_response(body: Any, status: int = 200) -> web.Response:
-    return web.Response(body=encode(body), status=status, content_type="application/json")
+    return web.Response(body=encode(body), status=status, content_type="application/json", headers=_PRIVATE)
 
 
 def error_response(api: Api, error: ToolspeakError) -> web.Response:

@@ -1,4 +1,4 @@
-"""One line of log for each turn. It holds no text of the user's or the model's."""
+"""One line of log for each turn. It holds no text of the user's or the model's unless that is asked for."""
 
 import logging
 
@@ -6,12 +6,12 @@ from toolspeak.turns.record import TurnRecord
 
 log = logging.getLogger("toolspeak")
 
+_LOGGED_PROMPT = 4000
 _WARNINGS = ("loop", "grammar-ignored", "grammar-refused")
 
 
 def log_turn(record: TurnRecord) -> None:
     turn, usage = record.summary, record.summary.usage
-    writing = turn.seconds - turn.seconds_to_first_token
     log.info(
         "turn %s api=%s prompt=%d cached=%.0f%% output=%d time=%.1fs speed=%.1f/s calls=%d end=%s repairs=%s",
         turn.id,
@@ -20,7 +20,7 @@ def log_turn(record: TurnRecord) -> None:
         100 * usage.cached_tokens / max(usage.prompt_tokens, 1),
         usage.completion_tokens,
         turn.seconds,
-        usage.completion_tokens / writing if writing > 0 else 0,
+        turn.tokens_per_second,
         len(turn.calls),
         turn.outcome,
         ",".join(turn.repairs) or "none",
@@ -30,3 +30,7 @@ def log_turn(record: TurnRecord) -> None:
     for note in record.details.diagnostics:
         if note.kind in _WARNINGS:
             log.warning("turn %s: %s", turn.id, ascii(note.message)[1:-1])
+
+
+def log_text(record: TurnRecord) -> None:
+    log.info("turn %s prompt=%r output=%r", record.summary.id, record.prompt[-_LOGGED_PROMPT:], record.details.output)

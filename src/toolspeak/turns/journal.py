@@ -62,6 +62,7 @@ class StoredTurn:
     summary: Summary
     details: Details
     prompt: stored_prompts.StoredPrompt | None
+    """None once it has been evicted."""
 
 
 class Journal:
@@ -126,6 +127,18 @@ class Journal:
                 return None
             summary, details = msgspec.json.decode(row[1], type=Summary), msgspec.json.decode(row[2], type=Details)
             return StoredTurn(summary, details, self._prompts.get(row[0], summary.conversation))
+
+    def previous(self, conversation: str, turn_id: str) -> str | None:
+        """The prompt and output of the conversation's turn before this one, or of its last if this one is not here."""
+        with self._lock:
+            row = self._database.execute(
+                "SELECT number, details FROM turns WHERE conversation = ?1 "
+                "AND number < coalesce((SELECT number FROM turns WHERE id = ?2), number + 1) "
+                "ORDER BY number DESC LIMIT 1",
+                [conversation, turn_id],
+            ).fetchone()
+            prompt = self._prompts.get(row[0], conversation) if row else None
+        return prompt.text + msgspec.json.decode(row[1], type=Details).output if prompt else None
 
     def _size(self) -> int:
         pages, free, page_size = (

@@ -35,6 +35,11 @@ class Summary(Struct):
     repairs: list[str]
     """The kinds of its diagnostics."""
 
+    @property
+    def tokens_per_second(self) -> float:
+        writing = self.seconds - self.seconds_to_first_token
+        return self.usage.completion_tokens / writing if writing > 0 else 0
+
 
 class Details(Struct):
     format: str

@@ -1,14 +1,15 @@
 """Writes down how each turn went."""
 
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from toolspeak.conversation import ReplyEvent
+from toolspeak.conversation import ReplyEvent, Usage
 from toolspeak.errors import ToolspeakError
-from toolspeak.events import fold
+from toolspeak.events import fold, new_id
 from toolspeak.prompt.inert import unmasked
 from toolspeak.turns import loops
 from toolspeak.turns.journal import Journal
@@ -16,17 +17,45 @@ from toolspeak.turns.recall import answer_key
 from toolspeak.turns.record import Details, Summary, TurnRecord, Written
 from toolspeak.turns.turn import Turn
 
+T = TypeVar("T")
+Send = Callable[[AsyncGenerator[ReplyEvent, None]], Awaitable[T]]
+
 
 class Recorder:
     def __init__(self, journal: Journal, report: Callable[[TurnRecord], None]) -> None:
         self.journal = journal
         self._report = report
+        self._running: dict[str, tuple[Turn, str, str, float]] = {}
 
-    def run(self, turn: Turn, api: str, conversation: str, started: float) -> AsyncGenerator[ReplyEvent, None]:
-        return turn.events(partial(self._ended, turn, api, conversation, started))
+    async def run(self, turn: Turn, api: str, conversation: str, started: float, send: Send[T]) -> T:
+        """Have `send` deliver the turn's events, and watch it meanwhile."""
+        turn_id = turn.plan.request.id
+        self._running[turn_id] = turn, api, conversation, started
+        try:
+            return await send(turn.events(partial(self._ended, turn, api, conversation, started)))
+        finally:
+            self._running.pop(turn_id, None)
+
+    def running(self) -> list[Summary]:
+        return [_summary(*watched, *_so_far(watched[0])) for watched in reversed(self._running.values())]
+
+    def running_turn(self, turn_id: str) -> TurnRecord | None:
+        watched = self._running.get(turn_id)
+        return _record(*watched, *_so_far(watched[0])) if watched else None
+
+    def refused(self, api: str, started: float, error: ToolspeakError) -> None:
+        """A request that never became a turn stops an agent just as well."""
+        turn_id, seconds = new_id(), time.time() - started
+        summary = Summary(
+            turn_id, "refused", api, "", started, seconds, seconds, Usage(), [], None, *_failure(error), []
+        )
+        record = TurnRecord(summary, Details("", "content", "eos", "", Written(), []), Written(), "", [])
+        self.journal.add(record, [])
+        self._report(record)
 
     def _ended(self, turn: Turn, api: str, conversation: str, started: float, error: BaseException | None) -> None:
-        if error and not isinstance(error, ToolspeakError) and not turn.parser.message:
+        self._running.pop(turn.plan.request.id, None)
+        if error and not turn.parser.message:
             turn.diagnostics += turn.delivery.diagnostics
         turn.diagnostics += loops.repeated_text(turn.transcript.generated)
         record = _record(turn, api, conversation, started, *_ending(turn, error))
@@ -36,25 +65,29 @@ class Recorder:
         self._report(record)
 
 
-def _record(turn: Turn, api: str, conversation: str, started: float, outcome: str, ending: str) -> TurnRecord:
-    plan, now = turn.plan, time.time()
-    sent = turn.finished.message if turn.finished else fold(turn.delivery.sent, turn.stop)
-    parsed = turn.parser.message or sent
-    summary = Summary(
-        id=plan.request.id,
+def _summary(turn: Turn, api: str, conversation: str, started: float, outcome: str, ending: str) -> Summary:
+    now, message = time.time(), turn.finished.message if turn.finished else None
+    return Summary(
+        id=turn.plan.request.id,
         conversation=conversation,
         api=api,
-        model=plan.model.name,
+        model=turn.plan.model.name,
         started=started,
         seconds=now - started,
         seconds_to_first_token=(turn.first_token_at or now) - started,
-        usage=turn.usage,
-        calls=[call.name for call in sent.tool_calls],
-        finish_reason=sent.finish_reason if turn.finished else None,
+        usage=turn.usage_so_far,
+        calls=[call.name for call in message.tool_calls] if message else [],
+        finish_reason=message.finish_reason if message else None,
         outcome=outcome,
         ending=ending,
         repairs=list(dict.fromkeys(note.kind for note in turn.diagnostics)),
     )
+
+
+def _record(turn: Turn, api: str, conversation: str, started: float, outcome: str, ending: str) -> TurnRecord:
+    plan, summary = turn.plan, _summary(turn, api, conversation, started, outcome, ending)
+    sent = turn.finished.message if turn.finished else fold(turn.delivery.sent, turn.stop)
+    parsed = turn.parser.message or sent
     details = Details(
         format=plan.model.family.name,
         starts_in=plan.rendering.starts_in,
@@ -64,14 +97,27 @@ def _record(turn: Turn, api: str, conversation: str, started: float, outcome: st
         diagnostics=[replace(note, text=unmasked(note.text)) for note in turn.diagnostics],
     )
     written = Written(unmasked(parsed.reasoning), unmasked(parsed.content), sent.tool_calls)
-    tools = [{"type": "function", "function": tool.function} for tool in plan.request.tools]
+    readable = () if plan.request.tool_choice.mode == "none" else plan.request.tools
+    tools = [{"type": "function", "function": tool.function} for tool in readable]
     return TurnRecord(summary, details, written, unmasked(plan.rendering.masked), tools)
+
+
+def _so_far(turn: Turn) -> tuple[str, str]:
+    if not turn.first_token_at:
+        return "running", "The engine is reading the prompt, or is busy with other turns."
+    if turn.parser.open_call or turn.parser.holds_markup or turn.delivery.held:
+        return "running", "The model is writing a call, which is held until the turn has ended and been checked."
+    return "running", f"The model is writing its {turn.parser.channel}."
+
+
+def _failure(error: ToolspeakError) -> tuple[str, str]:
+    blame = {"client": "The request was refused", "engine": "The engine failed", "model": "The model failed"}
+    return f"{error.fault}_error", f"{blame.get(error.fault, 'toolspeak failed')}: {str(error).rstrip('.')}."
 
 
 def _ending(turn: Turn, error: BaseException | None) -> tuple[str, str]:
     if isinstance(error, ToolspeakError):
-        blame = {"client": "The request was refused", "engine": "The engine failed", "model": "The model failed"}
-        return f"{error.fault}_error", f"{blame.get(error.fault, 'toolspeak failed')}: {str(error).rstrip('.')}."
+        return _failure(error)
     if isinstance(error, Exception):
         return "gateway_error", f"toolspeak failed with {type(error).__name__}, which is a bug."
     if not turn.finished:

@@ -18,7 +18,6 @@ CREATE INDEX prompts_by_conversation ON prompts (conversation, turn);
 @dataclass(frozen=True)
 class StoredPrompt:
     text: str
-    previous: str | None
     tools: bytes
 
 
@@ -38,15 +37,15 @@ class StoredPrompts:
     def add(self, turn: int, conversation: str, prompt: str, tools: bytes) -> None:
         previous, previous_tools = self._latest(conversation, turn)
         data = prompt.encode()
-        shared = shared_length(previous or b"", data)
+        shared = shared_length(previous, data)
         row = [turn, conversation, shared, data[shared:], None if tools == previous_tools else tools]
         self._database.execute("INSERT INTO prompts VALUES (?, ?, ?, ?, ?)", row)
 
     def get(self, turn: int, conversation: str) -> StoredPrompt | None:
         if not self._database.execute("SELECT 1 FROM prompts WHERE turn = ?", [turn]).fetchone():
             return None
-        (text, tools), (previous, _) = self._latest(conversation, turn), self._latest(conversation, turn - 1)
-        return StoredPrompt((text or b"").decode(), None if previous is None else previous.decode(), tools)
+        text, tools = self._latest(conversation, turn)
+        return StoredPrompt(text.decode(), tools)
 
     def evict(self) -> bool:
         """Drop all the prompts of the least recently used conversation that has any."""
@@ -56,7 +55,7 @@ class StoredPrompts:
         )
         return self._database.execute(f"DELETE FROM prompts WHERE conversation = ({oldest})").rowcount > 0
 
-    def _latest(self, conversation: str, up_to: int) -> tuple[bytes | None, bytes]:
+    def _latest(self, conversation: str, up_to: int) -> tuple[bytes, bytes]:
         """The last prompt up to that turn and its tools, put together backwards from the parts still needed."""
         query = "SELECT shared, rest, tools FROM prompts WHERE conversation = ? AND turn <= ? ORDER BY turn DESC"
         parts: list[bytes] = []
@@ -69,4 +68,4 @@ class StoredPrompts:
             found_tools = found_tools or tools or b""
             if not missing and found_tools:
                 break
-        return b"".join(reversed(parts)) if parts else None, found_tools
+        return b"".join(reversed(parts)), found_tools

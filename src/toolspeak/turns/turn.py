@@ -32,6 +32,15 @@ class Turn:
         self.finished: Finished | None = None
         self._recovery = Recovery(plan, self.transcript, self.delivery, self.diagnostics)
         self._started = False
+        self._progress = Progress()
+
+    @property
+    def usage_so_far(self) -> Usage:
+        """The prompt is the client's, counted once; everything generated counts, discarded or not."""
+        usage, progress = self.usage, self._progress
+        first = usage if usage.prompt_tokens else progress
+        generated = usage.completion_tokens + progress.generated_tokens
+        return Usage(first.prompt_tokens, first.cached_tokens, generated, usage.reasoning_tokens)
 
     async def events(self, on_end: Callable[[BaseException | None], None]) -> AsyncGenerator[ReplyEvent, None]:
         """`on_end` is told of the turn's end once, and before any call goes out, since its result may come at once."""
@@ -40,7 +49,7 @@ class Turn:
         attempt: Attempt | None = plan.first_attempt
         try:
             while attempt:
-                generation, progress, counted = await self._generation(attempt), Progress(), 0
+                generation, progress, counted = await self._generation(attempt), self._progress, 0
                 parser = self.parser = plan.new_parser()
                 delivery.restart()
                 events = parser.feed(transcript.text)
@@ -80,7 +89,7 @@ class Turn:
                         raise
                     progress.stop = "length"
                 finally:
-                    self._count(progress)
+                    self.usage, self._progress = self.usage_so_far, Progress()
 
                 has_tokens_left = self.usage.completion_tokens < plan.max_tokens
                 if has_tokens_left and progress.stop is None:
@@ -131,9 +140,3 @@ class Turn:
             if tokens >= context:
                 raise ContextOverflowError(tokens, context)
         return generation
-
-    def _count(self, progress: Progress) -> None:
-        """The prompt is the client's, counted once; everything generated counts, discarded or not."""
-        if not self.usage.prompt_tokens:
-            self.usage.prompt_tokens, self.usage.cached_tokens = progress.prompt_tokens, progress.cached_tokens
-        self.usage.completion_tokens += progress.generated_tokens

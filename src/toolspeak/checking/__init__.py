@@ -1,0 +1,1 @@
+"""Tests the tool calling of any OpenAI-compatible endpoint."""

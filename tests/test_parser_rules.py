@@ -90,6 +90,7 @@ def test_a_block_in_reasoning_is_a_draft_when_the_limit_follows():
         ('{"a": 1, "a": 1}', '{"a": 1, "a": 1}'),
         ('{"a": 1.50, "b": "\\u00e9"}', '{"a": 1.50, "b": "\\u00e9"}'),
         ('{"a": ' + "9" * 5000 + "}", '{"a": ' + "9" * 5000 + "}"),
+        (json.dumps('{"a": "\ud83d"}'), '{"a": "\\ud83d"}'),
         (json.dumps('{"a": "x\ny"}'), '{"a": "x\\ny"}'),
     ],
     ids=lambda text: text[:20],

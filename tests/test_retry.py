@@ -96,6 +96,14 @@ def test_a_broken_draft_is_only_reasoning(kimi, stream):
         assert reasoning.startswith(BROKEN) and delivered == calls
 
 
+def test_a_rejected_draft_with_no_closer_is_never_forced_into_a_call(kimi):
+    thought = f"{CALL}functions.shell:0{ARGUMENTS}{{...}} would be dangerous."
+    kimi.engine.play(f"<think>{thought}</think>", "Shall I?", f"<think>{BROKEN}")
+    assert summary(kimi.chat(tools=TOOLS)) == (thought, "Shall I?", [], "stop")
+    assert resumed_from(kimi.engine, 1) == f"<think>{thought}</think>"
+    assert summary(kimi.chat(tools=TOOLS, max_tokens=len(kimi.engine.pieces(BROKEN)) + 1)) == (BROKEN, "", [], "length")
+
+
 def test_a_real_closer_inside_a_string_breaks_the_call_but_a_spelled_one_is_data(kimi):
     start = f'{CALL}functions.tides:0{ARGUMENTS}{{"harbor": "a'
     kimi.engine.play([start + CALL_END, Pause(60)], GOOD)

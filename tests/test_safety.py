@@ -44,6 +44,7 @@ def test_either_header_carries_the_key_and_health_needs_none(locked):
         ({"Host": "localhost.rebound.test"}, 403),
         ({"Origin": "http://page.test"}, 403),
         ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:3000"}, 403),
         ({"Host": "localhost:8484", "Origin": "http://localhost:3000"}, 403),
         ({"Host": "localhost:8484", "Origin": "http://localhost:8484"}, 200),
         ({"Host": "[::1]:8484"}, 200),

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -106,7 +106,9 @@ class LlamaServer:
         if self._bos_token:
             plain, with_bos = await self._tokenize("a"), await self._tokenize("a", add_special=True)
             self._adds_bos = with_bos[:1] != plain[:1]
-        self._ids |= await self._scan_vocabulary()
+        # Without the scan, the tokens of the format and the template are still known.
+        with suppress(EngineError):
+            self._ids |= await self._scan_vocabulary()
         return set(self._ids)
 
     async def count_tokens(self, segments: Sequence[str]) -> int:

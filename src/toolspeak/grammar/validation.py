@@ -37,7 +37,10 @@ class Validator:
             errors = list(islice(self._validator.iter_errors(value), 3))
         except ValueError as error:
             return [str(error)]
-        return [f"/{'/'.join(map(str, error.instance_path))}: {error.message[:300]}" for error in errors]
+        places = ("".join(f"/{step}" for step in error.instance_path) for error in errors)
+        return [
+            f"{place}: {error.message[:300]}".removeprefix(": ") for place, error in zip(places, errors, strict=True)
+        ]
 
 
 def _most_steps(root: dict[str, Any], value: Any) -> int:

@@ -6,7 +6,7 @@ from functools import partial
 from toolspeak.conversation import Tool
 from toolspeak.events import CallEvent, Diagnostic, Event, ToolCall, new_id
 from toolspeak.formats.description import CallSyntax, EnvelopeCall, Format, HeaderCall, TagCall
-from toolspeak.parsing.calls import BrokenCallError, CallContext, NotACallError, UnfinishedCallError
+from toolspeak.parsing.calls import UNFINISHED, BrokenCallError, CallContext, NotACallError, UnfinishedCallError
 from toolspeak.parsing.json_calls import read_bare_call, read_envelope_call, read_header_call
 from toolspeak.parsing.output import Output
 from toolspeak.parsing.scanner import Scanner, Step, markers
@@ -151,7 +151,7 @@ class BlockReader:
                     self._cut(start, before)
                 else:
                     scanner.skip_to_end()
-                    yield from self._broken(syntax, start, call_start, "the turn ended inside the call")
+                    yield from self._broken(syntax, start, call_start, UNFINISHED)
             except BrokenCallError as fault:
                 self.context = None
                 yield from self._broken(syntax, start, call_start, str(fault))

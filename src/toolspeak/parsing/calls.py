@@ -7,6 +7,7 @@ from toolspeak.conversation import Tool
 from toolspeak.parsing.scanner import Scanner, markers
 
 MAX_NAME = 128
+UNFINISHED = "the turn ended inside the call"
 
 
 class NotACallError(Exception):

@@ -9,7 +9,7 @@ from toolspeak.events import Channel, Diagnostic
 from toolspeak.formats.description import ChannelCall, Format
 from toolspeak.parsing import json_text
 from toolspeak.parsing.blocks import call_events, cut_call
-from toolspeak.parsing.calls import BrokenCallError, CallContext, UnfinishedCallError
+from toolspeak.parsing.calls import UNFINISHED, BrokenCallError, CallContext, UnfinishedCallError
 from toolspeak.parsing.json_calls import close_call
 from toolspeak.parsing.output import Output
 from toolspeak.parsing.quotations import Quotations
@@ -102,7 +102,7 @@ class MessageReader:
                     return
             self._text(scanner.since(body_start), broken=True)
             yield from scanner.until(markers(*self._message_ends), partial(self._text, broken=True))
-            reason = str(fault) or "the turn ended inside the call"
+            reason = str(fault) or UNFINISHED
             output.note(Diagnostic("broken-call", reason, scanner.since(start), start))
         else:
             self.open_call = None

@@ -93,7 +93,9 @@ def read_arguments(context: CallContext) -> Step[str]:
 def decode_once(string: str, context: CallContext) -> str:
     """The object inside a JSON string."""
     context.repairs.append("decoded arguments that were written as a string")
-    return whole_object(json.loads(string, strict=False), context.repairs)
+    # A lone surrogate goes back to being an escape, so that the result can be encoded.
+    inside = json.loads(string, strict=False).encode(errors="backslashreplace").decode()
+    return whole_object(inside, context.repairs)
 
 
 def whole_object(text: str, repairs: list[str]) -> str:

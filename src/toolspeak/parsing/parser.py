@@ -21,7 +21,7 @@ class StreamParser:
     def __init__(self, family: Format, tools: Iterable[Tool], starts_in: Channel, bare_calls: bool = True) -> None:
         if starts_in not in get_args(Channel):
             raise RequestError(f"starts_in must be 'content' or 'reasoning', not {starts_in!r}")
-        self._family = family
+        self.family = family
         self._scanner = Scanner()
         self._output = Output(starts_in)
         self._events = self._output.events
@@ -107,7 +107,7 @@ class StreamParser:
         self.turn_ended_at = start
         yield from scanner.until(markers())
         rest = scanner.since(start)
-        if rest.strip() not in self._family.end_tokens:
+        if rest.strip() not in self.family.end_tokens:
             self._events.append(Diagnostic("role-marker", "the model went on into another message", rest, start))
 
     def _report_stall(self) -> None:

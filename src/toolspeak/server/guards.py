@@ -22,12 +22,13 @@ def is_loopback(host: str) -> bool:
 class Guards:
     api_key: str | None = None
     allowed_hosts: Collection[str] = ()
+    own_host: str = ""
 
     def check_browser(self, request: web.Request) -> None:
         """A page can reach a local port in two ways: from its own origin, or by pointing its own name at us."""
         host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
         name = _host_name(f"http://{host}")
-        if host and not (_is_address(name) or name == "localhost" or self._allows(name)):
+        if host and not (_is_address(name) or name in ("localhost", self.own_host.lower()) or self._allows(name)):
             raise ForbiddenError(f"the host name {name!r} is not allowed; start toolspeak with --allow-host {name}")
         if origin is not None and origin.partition("://")[2] != host and not self._allows(_host_name(origin)):
             raise ForbiddenError(f"requests from pages at {origin!r} are not allowed")

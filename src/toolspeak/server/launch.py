@@ -1,6 +1,7 @@
 """Puts a gateway together from the operator's options, and takes it down again."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine, Sequence
@@ -80,7 +81,7 @@ async def running(prepared: Prepared) -> AsyncIterator[str]:
     backend = Backend(client, options, child)
     settings = GatewaySettings(
         TurnSettings(launch.max_tokens, launch.temperature, launch.retries),
-        Guards(launch.api_key or None, (*launch.allow_host, launch.host)),
+        Guards(launch.api_key or None, launch.allow_host, launch.host),
         launch.patience,
         launch.log_text,
     )
@@ -109,6 +110,8 @@ def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
 def serve_until_signalled(launch: Launch) -> None:
     async def serve(prepared: Prepared) -> None:
         async with running(prepared):
+            # Long requests allocate enough to set off full collections, which need not walk what start-up made.
+            gc.freeze()
             await asyncio.Event().wait()
 
     run_until_signalled(serve(prepare(launch)))

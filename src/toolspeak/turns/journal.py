@@ -149,7 +149,8 @@ class Journal:
 
     def _touch(self, conversation: str) -> None:
         self._database.execute(
-            "INSERT INTO conversations VALUES (?1, ?2) ON CONFLICT DO UPDATE SET used = ?2", [conversation, time.time()]
+            "INSERT INTO conversations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET used = ?2",
+            [conversation, time.time()],
         )
 
     def _evict_conversation(self, newest_turn: int) -> bool:

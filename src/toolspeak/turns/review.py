@@ -10,6 +10,7 @@ from toolspeak.events import CallEvent, Diagnostic
 from toolspeak.grammar.calls import UNSATISFIABLE
 from toolspeak.grammar.tidy import tidy
 from toolspeak.grammar.validation import Validator
+from toolspeak.parsing.calls import UNFINISHED
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.turns.delivery import Delivery
 
@@ -62,10 +63,17 @@ def answer_faults(content: str, offset: int, wanted: AnswerFormat) -> list[Fault
 
 
 def _broken_calls(delivery: Delivery, parser: StreamParser) -> list[Diagnostic]:
-    """One in the reasoning whose text has gone out already was only a draft."""
+    """One in the reasoning counts only if the model ended its turn on it. Otherwise it was a draft."""
     held = "".join(event.text for event in delivery.held if not isinstance(event, CallEvent) and event.broken)
+    ended_by_itself = parser.message is not None and parser.message.finish_reason != "length"
+
+    def ended_the_turn(note: Diagnostic) -> bool:
+        # A draft with no closer runs on into the thoughts after it, which may well reject it.
+        closed = note.text.rstrip().endswith((*parser.family.call_markers, "}")) or note.message == UNFINISHED
+        return ended_by_itself and closed and note.text in held
+
     broken = [note for note in delivery.diagnostics if note.kind == "broken-call"]
-    return [note for note in broken if parser.is_in_content(note.offset or 0) or (held and note.text in held)]
+    return [note for note in broken if parser.is_in_content(note.offset or 0) or ended_the_turn(note)]
 
 
 def _faults(text: str, schema: dict[str, Any]) -> str:

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+from toolspeak.cli import main
+from toolspeak.formats import FORMATS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
+
+
+def test_the_library_examples_run():
+    examples = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/library.md"], re.DOTALL)
+    assert len(examples) == 2
+    exec("\n".join(examples), {})
+
+
+def test_links_lead_somewhere():
+    links = [(path, link) for path, text in PAGES.items() for link in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", text)]
+    assert links and [link for path, link in links if not (path.parent / link).exists()] == []
+
+
+def test_every_option_of_serve_and_every_format_is_documented():
+    flags = [flag for option in main.commands["serve"].params for flag in option.opts if flag.startswith("--")]
+    assert [flag for flag in flags if f"`{flag}" not in PAGES[ROOT / "docs/serving.md"]] == []
+    assert [name for name in FORMATS if f"`{name}`" not in PAGES[ROOT / "docs/formats/README.md"]] == []

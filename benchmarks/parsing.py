@@ -49,8 +49,9 @@ def call_of(model, size):
 
 
 def per_piece(new_feed, text):
+    """The best of several runs, since other work on the machine only ever adds to it."""
     pieces, best = [text[at : at + 4] for at in range(0, len(text), 4)], float("inf")
-    for _ in range(15 if len(text) < 100_000 else 3):
+    for _ in range(60 if len(text) < 100_000 else 3):
         feed = new_feed()
         start = time.process_time()
         for piece in pieces:

@@ -139,7 +139,8 @@ def test_schemas(seed):
     for _ in range(100):
         schema, name = mutated(rng.choice(schemas), rng, schemas), rng.choice(list(MODELS))
         tools, model = decode_json(json.dumps([tool_with(schema, "tides")]).encode()), MODELS[name]
-        assert toolspeak.build_grammar(model.format, tools=[tool_with(schema)]).encode()
+        with suppress(toolspeak.RequestError):
+            assert toolspeak.build_grammar(model.format, tools=[tool_with(schema)]).encode()
         with suppress(toolspeak.RequestError):
             constraint = Constraint(
                 FORMATS[model.format], read_tools(tools), ToolChoice(), "content", tight=rng.random() < 0.5

@@ -1,6 +1,5 @@
 """The functions and classes that `import toolspeak` offers."""
 
-import json
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Final
@@ -8,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 from msgspec import Struct
 
 from toolspeak.apis.chat_request import read_chat, read_tool_choice
-from toolspeak.apis.wire import decode_json
-from toolspeak.conversation import Request, Tool, read_tools
+from toolspeak.conversation import Request, read_tools
 from toolspeak.errors import RequestError
 from toolspeak.events import Channel, Diagnostic, Event, Message, Stop
 from toolspeak.formats import format_named
@@ -105,11 +103,6 @@ def build_grammar(
 
     if starts_in not in ("content", "reasoning"):
         raise RequestError(f"starts_in must be 'content' or 'reasoning', not {starts_in!r}")
-    request = Request((), _encodable(read_tools(tools)), read_tool_choice(tool_choice, parallel_tool_calls))
+    request = Request((), read_tools(tools), read_tool_choice(tool_choice, parallel_tool_calls))
     start: Final = "reasoning" if starts_in == "reasoning" else "opening"
     return Constraint(format_named(format), request.tools, request.tool_choice, start).gbnf().text
-
-
-def _encodable(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
-    """The tools as the gateway would have read them, without lone surrogates."""
-    return read_tools(decode_json(json.dumps([tool.function for tool in tools]).encode(), "the list of tools"))

@@ -61,7 +61,10 @@ class Constraint:
 
 
 def _digest(schemas: object) -> bytes:
-    encoded = msgspec.json.encode(schemas)
+    try:
+        encoded = msgspec.json.encode(schemas)
+    except (TypeError, UnicodeEncodeError) as error:
+        raise RequestError(f"a schema is not JSON: {error}") from None
     if len(encoded) > MAX_SCHEMA_BYTES:
         raise RequestError(f"the schemas take {len(encoded):,} bytes, and the limit is {MAX_SCHEMA_BYTES:,}")
     return blake2b(encoded, digest_size=16).digest()

@@ -149,7 +149,7 @@ def _skip_string(context: CallContext) -> Step[None]:
         if position == len(text) or _ESCAPE_BEGINNING.match(text, position):
             if scanner.stop:
                 raise UnfinishedCallError
-            scanner.wait(body.fullmatch)
+            scanner.wakes_on = "" if context.interrupts else '"'
             yield
         elif text[position] == '"':
             scanner.position += 1

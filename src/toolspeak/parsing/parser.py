@@ -32,6 +32,7 @@ class StreamParser:
             else TurnReader(family, by_name, self._scanner, self._output, bare_calls)
         )
         self._reported = 0
+        self._backlog: list[str] = []
         self._steps = self._read()
         self.turn_ended_at: int | None = None
         """Where the model began another message; whatever follows is not part of its turn."""
@@ -65,7 +66,12 @@ class StreamParser:
 
     def feed(self, piece: str) -> list[Event]:
         scanner = self._scanner
-        # Most pieces take this path, which is why it is spelled out here.
+        # Most pieces take one of the first two paths, which is why those are spelled out here.
+        if scanner.wakes_on not in piece:
+            self._backlog.append(piece)
+            return []
+        if self._backlog:
+            piece = self._with_backlog(piece)
         if (passes := scanner.passes) and passes(piece):
             scanner.base += scanner.record(piece)
             if not (scanner.emit and piece):
@@ -85,7 +91,8 @@ class StreamParser:
             raise RequestError(f"stop must be 'eos' or 'length', not {stop!r}")
         if self.message:
             raise RequestError("this parser has finished already")
-        self._scanner.stop, self._scanner.passes = stop, None
+        self._scanner.add(self._with_backlog(""))
+        self._scanner.stop = stop
         with suppress(StopIteration):
             next(self._steps)
         if self.turn_ended_at is not None:
@@ -97,6 +104,11 @@ class StreamParser:
             self._output.release_as_text()
         self.message = fold(self._events, stop)
         return self._events[self._reported :]
+
+    def _with_backlog(self, piece: str) -> str:
+        piece = "".join(self._backlog) + piece
+        self._backlog.clear()
+        return piece
 
     def _read(self) -> Step[None]:
         scanner = self._scanner

@@ -49,6 +49,8 @@ class Scanner:
         self.position = 0
         self.stop: Stop | None = None
         """Why the output ended, once it has."""
+        self.wakes_on = ""
+        """While a reader waits: a character without which no piece can matter to it, so that pieces may pile up."""
         self.passes: Callable[[str], object] | None = None
         """While a reader waits: a test for pieces that it would only pass over, which need not wake it."""
         self.emit: Callable[[str], object] | None = None
@@ -63,7 +65,7 @@ class Scanner:
         self.base += self.position
         self.text = self.text[self.position :] + piece
         self.position = 0
-        self.passes = None
+        self.wakes_on, self.passes = "", None
 
     def wait(self, passes: Callable[[str], object], emit: Callable[[str], object] | None = None) -> None:
         """Call before yielding, to be spared the pieces that pass the test."""
@@ -138,7 +140,7 @@ class Scanner:
     def space(self) -> Step[str]:
         return self.run(_SPACE)
 
-    def until(self, wanted: Markers, emit: Callable[[str], object] | None = None) -> Step[str]:
+    def until(self, wanted: Markers, emit: Callable[[str], object] | None = None, wakes_on: str = "") -> Step[str]:
         """Advance to the next marker and return it unread, or to the end of the output and return nothing."""
         while True:
             text, start = self.text, self.position
@@ -150,6 +152,7 @@ class Scanner:
                 return match[0]
             if self.stop:
                 return ""
+            self.wakes_on = wakes_on
             self.wait(wanted.is_free_of, emit)
             yield
 

@@ -156,7 +156,8 @@ class TagReader:
         unclosed = ("\n" + syntax.key.opener, "\n" + syntax.closer) if syntax.loses_value_closers else ()
         wanted = markers(*syntax.value_closers, syntax.opener, *unclosed, *interrupts)
         followers = markers(syntax.key.opener, *self._call_ends)
-        while marker := (yield from scanner.until(wanted)):
+        # Whatever can end a value is a tag, or is followed by one.
+        while marker := (yield from scanner.until(wanted, wakes_on=syntax.closer[-1])):
             if marker in interrupts:
                 raise BrokenCallError("the reasoning ended inside a value")
             end = scanner.offset

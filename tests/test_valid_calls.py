@@ -1,13 +1,20 @@
 """With random weights a model knows nothing, so every valid call here is the work of the grammar and the retry."""
 
+from itertools import product
+from typing import get_args
+
 import pytest
 
 from tests.support.gateway import gateway_for, summary
-from tests.support.real_engines import ENGINE_KEY, real_engine
-from tests.support.samples import ARGUMENTS, CALL, CALL_END, SECTION, SECTION_END, tool_with
+from tests.support.real_engines import ENGINE_KEY, fetch, real_engine
+from tests.support.samples import ARGUMENTS, CALL, CALL_END, SECTION, SECTION_END, TOOLS, tool_with
 from tests.support.schemas import EXACT, LOOSENED, SLOPPY, fits, many_tools, record
 from tests.support.stand_ins import kimi_vocabulary_stand_in, random_kimi
 from tests.support.vendor import template, vendor_schemas
+from toolspeak.conversation import ToolChoice, read_tools
+from toolspeak.formats import FORMATS
+from toolspeak.grammar.constraint import Constraint
+from toolspeak.grammar.turn_shape import Start
 
 # No grammar enforces these, so a model that knows nothing fails them.
 LEFT_TO_THE_MODEL = {"oneOf", "pattern", "multipleOf"}
@@ -72,3 +79,21 @@ def test_the_grammar_admits_the_tokens_that_kimi_really_writes(build, tmp_path):
         reply = gateway.chat(tools=tools, temperature=0)
     assert reply.choices[0].message.tool_calls[0].function.arguments == arguments
     assert reply.usage.completion_tokens == len(tokens) + 1
+
+
+@pytest.mark.slow
+def test_no_turn_grammar_is_refused_or_silently_dropped(build, model):
+    tools = read_tools([*TOOLS, *(tool_with(example.parameters, f"t{n}") for n, example in enumerate(EXACT.values()))])
+    choices = [ToolChoice(), ToolChoice(parallel=False), ToolChoice("required"), ToolChoice("none")]
+    with real_engine(build, model.path) as url:
+        for family, start, choice, answer in product(FORMATS.values(), get_args(Start), choices, [None, {}]):
+            if start == "call" and choice.mode == "none":
+                continue
+            every_keyword = (start, choice, answer) in (("opening", choices[0], None), ("call", choices[0], None))
+            constraint = Constraint(
+                family, tools if every_keyword else tools[:2], choice, start, answer, start == "call"
+            )
+            # The model is pushed toward another letter, so only a grammar that has loaded can make it write OK.
+            grammar = constraint.gbnf().text.replace("root ::=", 'root ::= "OK" turn\nturn ::=')
+            request = {"prompt": "a", "n_predict": 2, "grammar": grammar, "logit_bias": [[ord("z"), 20]]}
+            assert fetch(f"{url}/completion", request)["content"] == "OK", (family.name, start, choice, answer)

@@ -9,7 +9,7 @@ from toolspeak.grammar.automata import ANY, CharSet, Dfa, all_but, characters_of
 from toolspeak.grammar.rules import Rules, Symbols, character_class, literal
 
 QUOTE = literal('"')
-MAX_NAME_EXCLUDED = 100
+MAX_NAME_EXCLUDED = 64
 
 _RAW = all_but(union([(0, 0x1F), *characters_of('"\\')]))
 _SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))

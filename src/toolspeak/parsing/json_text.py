@@ -18,10 +18,10 @@ _SCALAR_BEGINNING = re.compile(
     r"t(?:ru?)?|f(?:a(?:ls?)?)?|n(?:ul?)?|-|-?(?:0|[1-9][0-9]*)(?:\.|(?:\.[0-9]+)?[eE][-+]?)"
 )
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
-_STRING_BODY = re.compile(rf'(?:[^"\\]++|{_ESCAPE})*+')
-_STRING_BODY_TO_TAG = re.compile(rf'(?:[^"\\<]++|{_ESCAPE})*+')
+_STRING_BODY = re.compile(rf'[^"\\]*(?:{_ESCAPE}[^"\\]*)*')
+_STRING_BODY_TO_TAG = re.compile(rf'[^"\\<]*(?:{_ESCAPE}[^"\\<]*)*')
 _ESCAPE_BEGINNING = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _BETWEEN_TOKENS = re.compile(r"[\s{:,]*")
 

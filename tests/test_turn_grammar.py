@@ -96,6 +96,14 @@ def test_choices(options, admitted, refused):
     assert [text for text in refused if admits(grammar, text)] == []
 
 
+def test_a_model_with_no_tool_training_cannot_be_forced_into_endless_calls():
+    generic, hermes = (
+        toolspeak.build_grammar(name, tools=TOOLS, tool_choice="required") for name in ("generic", "hermes")
+    )
+    assert admits(generic, hermes_call() * 4) and not admits(generic, hermes_call() * 5)
+    assert admits(hermes, hermes_call() * 5)
+
+
 def test_required_cannot_ramble():
     assert after(kimi(tool_choice="required"), "Well") is None
 

@@ -194,6 +194,8 @@ class Format:
     wrapper: Wrapper = Wrapper((), ())
     reasoning: ReasoningBlock = ReasoningBlock()
     framing: Framing = Framing()
+    most_forced_calls: int | None = None
+    """A bound on the calls of a turn that may hold nothing else."""
     end_tokens: tuple[str, ...] = ()
     role_markers: tuple[str, ...] = ()
     """Markers that begin another message, and so end the model's turn."""

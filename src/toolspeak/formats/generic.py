@@ -8,6 +8,8 @@ GENERIC = Format(
     name="generic",
     calls=HERMES.calls,
     reasoning=HERMES.reasoning,
+    # A model that was never trained to end its turn after a call writes the next one instead, without end.
+    most_forced_calls=4,
     other_tokens=HERMES.other_tokens,
     history=History(tools_as_text=True),
     # There is no vendor to ask, so these are mild values that suit most instruction-tuned models.

@@ -99,12 +99,13 @@ def _define_calls_in_content(rules: Rules, family: Format, text: FreeText, paral
 
 def _only_calls(rules: Rules, family: Format, parallel: bool) -> Symbols:
     call = (literal(family.calls[0].opener), "call", GAP)
+    most = family.most_forced_calls if parallel else 1
     if not family.wrapper.closers:
-        return (rules.repeat(call, 1, None if parallel else 1, ()),)
+        return (rules.repeat(call, 1, most, ()),)
     closer = rules.literals(dict.fromkeys(family.wrapper.closers, ()))
     rewrapped = rules.add((closer, GAP, _wrapper_opener(rules, family), GAP), ())
     end = rules.add((closer, _layout(rules, family)), ())
-    return *call, rules.repeat((rewrapped, *call), 0, None if parallel else 0, (end,))
+    return *call, rules.repeat((rewrapped, *call), 0, most and most - 1, (end,))
 
 
 def _wrapper_opener(rules: Rules, family: Format) -> str:

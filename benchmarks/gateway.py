@@ -94,6 +94,12 @@ def long_request(process, gateway, calls, rounds):
     print(f"{len(body) / 1e6:.1f} MB, {calls} calls: {whole * 1e3:.0f} ms; the template alone {alone * 1e3:.0f} ms")
 
 
+def seconds_until_ready(engine_url):
+    start = time.monotonic()
+    with serving("--engine", engine_url, stderr=subprocess.DEVNULL):
+        return time.monotonic() - start
+
+
 def main():
     engine = ScriptedEngine(template("Kimi-K2-Thinking"), context=1 << 30)
     engine.keeps_requests = False
@@ -106,9 +112,7 @@ def main():
             engine.script_for = lambda _: Refuse(500, {})
             long_request(*ours, calls=300, rounds=30)
             long_request(*ours, calls=3000, rounds=3)
-        start = time.monotonic()
-        with serving("--engine", url, stderr=subprocess.DEVNULL):
-            print(f"Ready in {time.monotonic() - start:.2f} s")
+        print(f"Ready in {median(seconds_until_ready(url) for _ in range(5)):.2f} s")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def test_the_gateway_waits_for_an_engine_that_is_absent_and_then_loading(engine)
             with in_background(engine.listening(port)):
                 assert (gateway.http("/health").status, gateway.post_chat().status) == (503, 503)
                 engine.loading = False
-                assert "Serving kimi-k2-thinking" in process.stderr.readline()
+                assert any(line.startswith("Serving kimi-k2-thinking") for line in process.stderr)
                 assert gateway.http("/health").status == 200
         finally:
             process.terminate()

@@ -44,6 +44,7 @@ def assert_valid_calls(gateway, model, schemas, stream):
             assert fits(schema, arguments), (name, arguments)
 
 
+@pytest.mark.slow
 def test_each_keyword_gives_a_valid_call(gateway, model, stream):
     examples = {**EXACT, **{f"loosened {name}": LOOSENED[name] for name in LOOSENED.keys() - LEFT_TO_THE_MODEL}}
     assert_valid_calls(gateway, model, {name: example.parameters for name, example in examples.items()}, stream)
@@ -61,6 +62,7 @@ def test_no_sloppy_schema_fails_the_request_or_the_engine(gateway, model):
         assert first_calls(gateway, model, [tool_with(schema)])[0][0] == "submit"
 
 
+@pytest.mark.slow
 def test_two_hundred_tools_load(gateway, model):
     tools = many_tools(200)
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}

@@ -62,7 +62,7 @@ def stand_in(
 
 def random_kimi(path):
     """Random weights cannot read, so the tools are left out of the prompt, which is slow at a token a byte."""
-    return stand_in(path, template("Kimi-K2-Thinking").replace("{{ tools | tojson }}", "{{ tools | length }}"))
+    return stand_in(path, template("Kimi-K2-Thinking").replace("{{ tools | tojson }}", "{{ tools[0].function.name }}"))
 
 
 def write_model(path, source, tokens, special, merges, pre_tokenizer, successors, end, bos=None):

@@ -18,6 +18,9 @@ def stream(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=BUILDS)
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=[pytest.mark.slow] * (n > 1)) for n, name in enumerate(BUILDS)]
+)
 def build(request):
+    """The quick tests take the embedded engine and the first llama-server."""
     return request.param

@@ -34,7 +34,12 @@ PARAMETERS = {
 }
 
 
-@pytest.fixture(scope="module", params=MODELS)
+OLDER_TEMPLATES = ("Qwen3-Coder", "Qwen-Qwen2.5-7B-Instruct", "GLM-4.6")
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=[pytest.mark.slow] * (n in OLDER_TEMPLATES)) for n in MODELS]
+)
 def name(request):
     return request.param
 

@@ -132,6 +132,7 @@ def test_requests(kimi, monkeypatch, route, seed):
     assert accepted > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_schemas(seed):
     rng, compiled = random.Random(seed), 0

@@ -93,6 +93,7 @@ def test_a_file_that_is_not_this_versions_journal_is_refused_and_left_alone(tmp_
         assert (path.read_bytes(), path.stat().st_mode) == before
 
 
+@pytest.mark.slow
 def test_whole_conversations_are_evicted_least_recently_used_first(tmp_path):
     engine, path = ScriptedEngine(template("Kimi-K2-Thinking")), tmp_path / "journal.db"
     histories = {name: [user(name)] for name in ("live", "old", *map(str, range(12)))}

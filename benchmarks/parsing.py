@@ -51,13 +51,13 @@ def call_of(model, size):
 def per_piece(new_feed, text):
     """The best of several runs, since other work on the machine only ever adds to it."""
     pieces, best = [text[at : at + 4] for at in range(0, len(text), 4)], float("inf")
-    for _ in range(60 if len(text) < 100_000 else 3):
+    for _ in range(15 if len(text) < 100_000 else 1):
         feed = new_feed()
         start = time.process_time()
         for piece in pieces:
             feed(piece)
         best = min(best, time.process_time() - start)
-        if best > 1:
+        if best > 0.1:
             break
     return best / len(pieces) * 1e6
 
@@ -74,15 +74,19 @@ def sglang(model, text):
     return per_piece(lambda: FunctionCallParser(tools, SGLANG[model.format]).parse_stream_chunk, text)
 
 
+def row(model):
+    small = call_of(model, 10_000)
+    assert toolspeak.parse(small, model.format, tools=TOOLS).tool_calls
+    peer = sglang(model, small) if sys.argv[1:] else float("nan")
+    texts = [ours(model, filled(text, size), "reasoning") for text in (PROSE, NEAR) for size in (10_000, 10**6)]
+    return [peer, ours(model, small), ours(model, call_of(model, 10**6)), *texts]
+
+
 if __name__ == "__main__":
+    models = {model.format: model for model in MODELS.values()}
+    # Rounds spread each cell's runs over time, so that a slow spell of the machine cannot spoil all of them.
+    rounds = [{name: row(model) for name, model in models.items()} for _ in range(4)]
     print("| µs | SGLang, 10 KB call | 10 KB call | 1 MB | Reasoning, 10 KB | 1 MB | Near-markers, 10 KB | 1 MB |")
-    for model in {model.format: model for model in MODELS.values()}.values():
-        small = call_of(model, 10_000)
-        assert toolspeak.parse(small, model.format, tools=TOOLS).tool_calls
-        cells = [
-            sglang(model, small) if sys.argv[1:] else float("nan"),
-            ours(model, small),
-            ours(model, call_of(model, 10**6)),
-        ]
-        cells += [ours(model, filled(text, size), "reasoning") for text in (PROSE, NEAR) for size in (10_000, 10**6)]
-        print(f"| {model.format} | " + " | ".join(f"{cell:.2f}" for cell in cells) + " |", flush=True)
+    for name in models:
+        best = map(min, zip(*(rows[name] for rows in rounds), strict=True))
+        print(f"| {name} | " + " | ".join(f"{cell:.2f}" for cell in best) + " |")

@@ -186,6 +186,10 @@ def test_typescript_matches_the_vendors_encoder():
     assert sum(line["typescript"] is not None for line in lines) == 203
 
 
+def test_typescript_gives_up_on_a_malformed_schema():
+    assert declare_tools([{"name": "a", "parameters": {"properties": [7]}}]) is None
+
+
 def test_typescript_defaults_item_notes_and_self_reference():
     properties = {
         "all": {"type": "boolean", "default": False},

@@ -28,7 +28,7 @@ def declare_tools(functions: Iterable[dict[str, Any]]) -> str | None:
     """The declaration of OpenAI function objects, or None when the template should fall back to JSON."""
     try:
         declarations = "\n".join(_Declaration(function).text() for function in functions)
-    except (_NotDeclarableError, AttributeError, TypeError):  # The last two: a keyword holds the wrong type.
+    except (_NotDeclarableError, AttributeError, LookupError, TypeError):  # The rest: a keyword has the wrong type.
         return None
     return f"# Tools\n\n## functions\nnamespace functions {{\n{declarations}\n}}\n"
 

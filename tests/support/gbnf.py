@@ -63,6 +63,9 @@ def admits(grammar, text):
 _WEIGHTS = [0.02 if byte > 126 or byte < 33 else 1 for byte in range(256)]
 for _byte, _weight in {'"': 12, "}": 6, "]": 3, ",": 4, "\\": 3}.items():
     _WEIGHTS[ord(_byte)] = _weight
+# A pattern such as `b$` allows the closing quote only now and then, so a long walk takes it when it can.
+_HURRIED_WEIGHTS = [5000 if byte == ord('"') else weight for byte, weight in enumerate(_WEIGHTS)]
+_HURRY_AFTER = 500
 
 
 def generate(grammar, rng, limit=3000):
@@ -73,6 +76,7 @@ def generate(grammar, rng, limit=3000):
         assert allowed or matcher.is_accepting(), f"dead end after {data}"
         if not allowed or (matcher.is_accepting() and rng.random() < 0.3):
             return data.decode()
-        data += bytes(rng.choices(allowed, [_WEIGHTS[byte] for byte in allowed]))
+        weights = _HURRIED_WEIGHTS if len(data) > _HURRY_AFTER else _WEIGHTS
+        data += bytes(rng.choices(allowed, [weights[byte] for byte in allowed]))
         assert matcher.consume_token(data[-1]), matcher.get_error()
     return None

@@ -69,8 +69,7 @@ class Delivery:
 
     def release(self, calls: Sequence[CallEvent]) -> list[Deliverable]:
         """The turn has been checked: deliver the held text, and then these of the calls."""
-        held, self.held = self.held, []
-        text = [sent for event in held if not isinstance(event, CallEvent) for sent in self._pass_on(event)]
+        text = self._pass_on_held_text()
         text += self._content(self._live_stops.flush()) if self._live_stops else ()
         self.sent += calls
         return [*text, *calls]
@@ -96,9 +95,12 @@ class Delivery:
     def _release_drafts(self) -> list[Deliverable]:
         if self._holding:
             return []
-        drafts, self.held = self.held, []
         self._held_draft = 0
-        return [sent for event in drafts if not isinstance(event, CallEvent) for sent in self._pass_on(event)]
+        return self._pass_on_held_text()
+
+    def _pass_on_held_text(self) -> list[Deliverable]:
+        held, self.held = self.held, []
+        return [sent for event in held if not isinstance(event, CallEvent) for sent in self._pass_on(event)]
 
     def _pass_on(self, event: ReasoningDelta | ContentDelta) -> Sequence[Deliverable]:
         self._passed_on[type(event)] += len(event.text)

@@ -63,9 +63,10 @@ class Gateway:
     def anthropic(self):
         return anthropic.Anthropic(base_url=self.url, api_key="key", max_retries=0, _strict_response_validation=True)
 
-    def http(self, path, body=None, headers=None):
+    def http(self, path, body=None, headers=None, method=None):
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json", **(headers or {})})
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
             response = urllib.request.urlopen(request, timeout=self.patience)
         except urllib.error.HTTPError as error:

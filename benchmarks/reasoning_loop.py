@@ -14,7 +14,7 @@ from tests.support.real_engines import ENGINE_KEY, real_engine
 from tests.support.samples import result, user
 from tests.support.trained import SMOLLM3, converted_by_llama_cpp
 from toolspeak.cli.demo import MOST_STEPS
-from toolspeak.cli.errand import TOOLS, Errand
+from toolspeak.cli.demo_task import TOOLS, Errand
 
 
 def run(server, key, errand, fields, cases):

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from toolspeak.cli import main
-from toolspeak.cli.config_file import read_config
+from toolspeak.config_file import read_config
 from toolspeak.formats import FORMATS
 from toolspeak.formats.files import from_toml
 

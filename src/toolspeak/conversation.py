@@ -1,6 +1,5 @@
 """A request and its reply, in terms that belong to no API, model or engine."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha256
@@ -17,17 +16,7 @@ Effort = Literal["low", "medium", "high", "max"]
 
 MAX_TOOLS = 1024
 MAX_HISTORY = 40_000
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def well_formed(text: str) -> str:
-    """Text that can be encoded: each lone surrogate becomes the replacement character."""
-    try:
-        text.encode()  # Many times quicker than a search.
-    except UnicodeEncodeError:
-        return _SURROGATE.sub("\ufffd", text)
-    return text
+ANY_OBJECT = {"type": "object"}
 
 
 class Tool(Struct, frozen=True, dict=True):
@@ -317,3 +306,17 @@ class Finished(Struct, frozen=True):
 
 LiveEvent = CallBegun | ArgumentsDelta | CallEnded
 ReplyEvent = Planned | Started | Progress | ReasoningDelta | ContentDelta | CallEvent | LiveEvent | Finished
+
+
+def read_answer_format(given: Mapping[str, Any] | None) -> AnswerFormat | None:
+    """Chat nests the schema under `json_schema`; the other APIs do not."""
+    if not given or given.get("type") == "text":
+        return None
+    if given.get("type") not in ("json_object", "json_schema"):
+        raise RequestError(f"the response format must be text, json_object or json_schema, not {given.get('type')!r}")
+    fields = given["json_schema"] if isinstance(given.get("json_schema"), dict) else given
+    if isinstance(fields.get("schema"), dict):
+        return AnswerFormat(fields["schema"], fields.get("strict") is True)
+    if given["type"] == "json_schema":
+        raise RequestError("the response format is json_schema, but it has no `schema` object")
+    return AnswerFormat(ANY_OBJECT)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import Struct
 
-from toolspeak.apis.chat_request import read_chat
-from toolspeak.apis.openai_tools import ToolSet
+from toolspeak.apis.chat.request import read_chat
+from toolspeak.apis.common.openai_tools import ToolSet
 from toolspeak.conversation import Request, read_tools
 from toolspeak.errors import RequestError
 from toolspeak.events import Channel, Diagnostic, Event, Message, Stop

@@ -13,11 +13,11 @@ from tests.support.scripted_engine import Pause, ScriptedEngine
 from tests.support.sdk_clients import messages_tools
 from tests.support.vendor import template
 from toolspeak import parse
-from toolspeak.apis.messages_request import read_messages
-from toolspeak.apis.wire import decode_json
+from toolspeak.apis.messages.request import read_messages
 from toolspeak.formats import name_of
+from toolspeak.json_codec import decode_json
 from toolspeak.prompt.renderer import Renderer
-from toolspeak.server.responder import Timeouts
+from toolspeak.server.streaming import Timeouts
 
 every_api = pytest.mark.parametrize("api", APIS)
 

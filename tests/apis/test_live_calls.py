@@ -12,7 +12,7 @@ from tests.support.samples import SECTION, SHELL, TIDES, TOOLS, kimi_call, kimi_
 from tests.support.scripted_engine import Die, Pause, ScriptedEngine
 from tests.support.sdk_clients import STEPS, messages_tools, responses_tools
 from tests.support.vendor import template
-from toolspeak.apis.custom_tools import InputStream, custom_input
+from toolspeak.apis.common.custom_tools import InputStream, custom_input
 
 GOOD, LONG = '{"harbor": "Ellery"}', '{"command": "echo a long way to go"}'
 STRICT = [TIDES, {"type": "function", "function": {**SHELL["function"], "strict": True}}]

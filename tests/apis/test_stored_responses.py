@@ -15,7 +15,7 @@ from tests.support.samples import TOOLS, kimi_call, kimi_section, user
 from tests.support.scripted_engine import Die, Pause, ScriptedEngine
 from tests.support.sdk_clients import responses_tools
 from tests.support.vendor import template
-from toolspeak.journal.store import Journal
+from toolspeak.journal.sqlite.journal import Journal
 
 RESPONSES = "/v1/responses"
 
@@ -97,7 +97,7 @@ def test_what_a_client_got_of_a_turn_that_broke_off_can_be_referred_to(kimi, end
 
 
 def test_a_chain_and_its_image_survive_a_restart_in_a_released_journal(tmp_path):
-    journal = Path(shutil.copy(Path(__file__).parents[1] / "support/released/journal-v1.db", tmp_path))
+    journal = Path(shutil.copy(Path(__file__).parents[1] / "support/released/8fe7360/journal.db", tmp_path))
     with another_gateway(journal=journal) as gateway:
         first = ask(gateway, [user([part("responses", picture())])], "Red.")
     with another_gateway(journal=journal) as gateway:

@@ -11,7 +11,7 @@ from tests.support.real_engines import BUILDS
 from tests.support.samples import kimi_call, kimi_section
 from tests.support.trained import converted_by_toolspeak
 from toolspeak.cli.demo import run_errand
-from toolspeak.cli.errand import Errand
+from toolspeak.cli.demo_task import Errand
 
 
 def calling(name, **arguments):

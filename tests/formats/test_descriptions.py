@@ -8,12 +8,12 @@ from toolspeak import SetupError
 from toolspeak.formats import FORMATS
 from toolspeak.formats.description import Format
 from toolspeak.formats.files import from_toml, to_toml
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.member_head import MemberHead
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 HEAD, TAGS = LabelHead("<call={name}>"), TagArguments("<key={name}>", "</key>")
 FILE = 'version = 1\nname = "a"\n[[calls]]\nhead = { kind = "label", pattern = "<call={name}>" }\n'

@@ -15,7 +15,7 @@ from tests.support.scripted_engine import ScriptedEngine, prompt_segments
 from tests.support.sdk_clients import chat_step
 from tests.support.stand_ins import stand_in
 from tests.support.vendor import render, template
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.arguments.tags.part import TagArguments
 
 CALLED = [("tides", {"harbor": "Åmål"})]
 

@@ -16,7 +16,8 @@ from tests.support import costly
 from tests.support.gbnf import admits
 from tests.support.random_schemas import KEYS, random_schema, random_value
 from tests.support.samples import kimi_call, kimi_section, tool_with
-from toolspeak import effort
+from toolspeak import cpu_budget
+from toolspeak.backends.engine import plan
 from toolspeak.conversation import ToolChoice, read_tools
 from toolspeak.formats import FORMATS
 from toolspeak.grammar import calls
@@ -24,7 +25,7 @@ from toolspeak.grammar.constraint import Constraint
 from toolspeak.grammar.json_syntax import SHARED_RULES
 from toolspeak.schemas import validation
 from toolspeak.schemas.document import tidy
-from toolspeak.turns import plan, review
+from toolspeak.turns import review
 
 
 def grammar_of(schema):
@@ -109,9 +110,9 @@ def test_a_schema_past_its_budget_is_loosened_and_its_neighbours_are_not():
 
 def test_compiling_stops_when_nobody_waits_for_it():
     tools, abandoned, context = read_tools([tool_with(costly.union(7))]), Event(), copy_context()
-    context.run(effort.abandon_when, abandoned)
+    context.run(cpu_budget.abandon_when, abandoned)
     abandoned.set()
-    with pytest.raises(effort.AbandonedError):
+    with pytest.raises(cpu_budget.AbandonedError):
         context.run(calls.compile_calls, FORMATS["kimi-k2"], tools, False)
 
 
@@ -130,17 +131,17 @@ def test_collecting_other_peoples_garbage_takes_nothing_from_a_budget(monkeypatc
         def __del__(self):
             clock[0] += 5
 
-    monkeypatch.setattr(effort, "time", SimpleNamespace(thread_time=lambda: clock[0]))
-    monkeypatch.setattr(effort, "_collections", effort._Collections())
-    with effort.at_most(1):
+    monkeypatch.setattr(cpu_budget, "time", SimpleNamespace(thread_time=lambda: clock[0]))
+    monkeypatch.setattr(cpu_budget, "_collections", cpu_budget._Collections())
+    with cpu_budget.at_most(1):
         garbage = SlowToCollect()
         garbage.itself = garbage
         del garbage
         gc.collect()
-        effort.check_in()
+        cpu_budget.check_in()
         clock[0] += 5
-        with pytest.raises(effort.OverBudgetError):
-            effort.check_in()
+        with pytest.raises(cpu_budget.OverBudgetError):
+            cpu_budget.check_in()
     assert clock == [10]
 
 

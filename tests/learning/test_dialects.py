@@ -14,8 +14,8 @@ from tests.support.schemas import EXACT, SLOPPY, fits
 from tests.support.scripted_engine import ScriptedEngine, prompt_segments
 from tests.support.stand_ins import stand_in
 from tests.support.vendor import render, template, template_folder
+from toolspeak.backends.engine.plan import Plan
 from toolspeak.grammar.rules import literal
-from toolspeak.turns.plan import Plan
 
 ARGUMENTS = {"days": 2, "harbor": "Åmål"}
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}

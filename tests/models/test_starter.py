@@ -9,7 +9,7 @@ from tests.support.real_engines import ENGINE_KEY, fetch, real_engine
 from tests.support.samples import user
 from tests.support.sdk_clients import STEPS
 from tests.support.trained import converted_by_llama_cpp, converted_by_toolspeak
-from toolspeak.cli.errand import TOOLS
+from toolspeak.cli.demo_task import TOOLS
 from toolspeak.models.weights import STARTER
 
 pytestmark = pytest.mark.slow

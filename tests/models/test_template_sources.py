@@ -6,9 +6,9 @@ from tests.support.gateway import scripted_gateway, summary
 from tests.support.samples import TOOLS, hermes_call
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
-from toolspeak.engines.protocol import ModelFacts
+from toolspeak.backends.engine.profile import _engines_template
+from toolspeak.backends.engine.protocol import ModelFacts
 from toolspeak.models.templates import find_template, named_templates
-from toolspeak.turns.model import _engines_template
 
 PLAIN = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"

@@ -10,7 +10,7 @@ from tests.support.gateway import scripted_gateway
 from tests.support.samples import kimi_call, kimi_section
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
-from toolspeak.server.response_state import ResponseState
+from toolspeak.apis.responses.state import ResponseState
 
 pytestmark = pytest.mark.agents
 

@@ -22,7 +22,7 @@ from tests.support.samples import TOOLS, assistant, hermes_call, history_call, k
 from tests.support.scripted_engine import Die, Pause, Refuse, ScriptedEngine
 from tests.support.stand_ins import stand_in
 from tests.support.vendor import template
-from toolspeak.server.responder import Timeouts
+from toolspeak.server.streaming import Timeouts
 
 
 @pytest.fixture

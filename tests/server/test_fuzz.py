@@ -15,10 +15,10 @@ from tests.support.samples import TOOLS, tool_with, user
 from tests.support.schemas import EXACT, LOOSENED, SLOPPY
 from tests.support.sdk_clients import messages_tools
 from tests.support.vendor import template
-from toolspeak.apis.wire import decode_json
 from toolspeak.conversation import ToolChoice, read_tools
 from toolspeak.formats import FORMATS
 from toolspeak.grammar.constraint import Constraint
+from toolspeak.json_codec import decode_json
 from toolspeak.schemas.document import tidy
 
 ODD = [

@@ -10,7 +10,7 @@ from tests.support.gateway import in_background, scripted_gateway
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
 from toolspeak.errors import SetupError
-from toolspeak.server.options import Launch, prepare
+from toolspeak.runtime.setup import Launch, prepare
 
 FETCH = """async ([url, key, body]) => {
   const headers = { Authorization: `Bearer ${key}`, "Content-Type": "application/json", "X-Stainless-OS": "any" };

@@ -9,7 +9,7 @@ from tests.support.schemas import record
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
 from toolspeak.errors import SetupError
-from toolspeak.server.options import Launch, prepare
+from toolspeak.runtime.setup import Launch, prepare
 
 KEY = {"x-api-key": "s3cret"}
 ROUTES = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"]

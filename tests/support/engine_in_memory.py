@@ -5,9 +5,9 @@ import re
 
 from tests.support.stand_ins import KIMI_TOKENS
 from tests.support.vendor import template
-from toolspeak.engines.protocol import Ended, ModelFacts, Piece, PromptRead
+from toolspeak.backends.engine.profile import ModelOptions, load_model
+from toolspeak.backends.engine.protocol import Ended, ModelFacts, Piece, PromptRead
 from toolspeak.errors import ContextOverflowError
-from toolspeak.turns.model import ModelOptions, load_model
 
 
 def outputs_of(text, stop="eos"):

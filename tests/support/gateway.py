@@ -14,8 +14,8 @@ import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.samples import user
+from toolspeak.runtime.setup import Launch, prepare
 from toolspeak.server.launch import running
-from toolspeak.server.options import Launch, prepare
 
 
 @cache

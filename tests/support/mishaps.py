@@ -10,8 +10,8 @@ from tests.support.real_engines import wait_until
 from tests.support.samples import TOOLS, assistant, kimi_call, kimi_section, result, tool_with, user
 from tests.support.scripted_engine import Die, Pause, Refuse, ScriptedEngine
 from tests.support.vendor import template
-from toolspeak.journal.stored_prompts import shared_length
-from toolspeak.server.responder import Timeouts
+from toolspeak.server.streaming import Timeouts
+from toolspeak.text import shared_length
 
 CHAT = "/v1/chat/completions"
 LONG_RULES = "Follow the rules of the harbour. " * 200

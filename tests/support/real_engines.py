@@ -13,8 +13,8 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import toolspeak.engines
-from toolspeak.engines.llama_settings import option_value
+from toolspeak.backends.engine import child
+from toolspeak.backends.engine.adapters.llama.settings import option_value
 
 ENGINE_KEY = "engine-key"
 
@@ -74,7 +74,7 @@ def real_engine(build, model, context=16384, arguments=()):
         command = [
             sys.executable,
             "-P",
-            Path(toolspeak.engines.__file__).with_name("embedded.py"),
+            Path(child.__file__).with_name("embedded.py"),
             model,
             port,
             context,

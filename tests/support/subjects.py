@@ -10,16 +10,16 @@ from tests.support.random_schemas import shuffled
 from tests.support.samples import TOOLS, assistant, history_call, result, tool, user
 from tests.support.schemas import PARAMETERS
 from tests.support.vendor import template
-from toolspeak.apis.chat_request import read_chat
+from toolspeak.apis.chat.request import read_chat
 from toolspeak.conversation import ToolChoice, read_tools
 from toolspeak.formats.description import Format
 from toolspeak.grammar.constraint import Constraint
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.prompt.inert import unmasked
 from toolspeak.prompt.renderer import Renderer
-from toolspeak.syntax.nested_arguments import NestedArguments
-from toolspeak.syntax.python_arguments import PythonArguments
-from toolspeak.syntax.quoted_arguments import QuotedArguments
+from toolspeak.syntax.arguments.nested_arguments import NestedArguments
+from toolspeak.syntax.arguments.python_arguments import PythonArguments
+from toolspeak.syntax.arguments.quoted_arguments import QuotedArguments
 
 DECLARED = [tool("edit", PARAMETERS, ["text"], description="Edit."), tool("mcp__a-b.c", description="Do."), *TOOLS]
 SCRAPS = ["a", "0042", "true", '{"a": 1}', "  ", "\n", "\t", "é青🚆", '"', "\\", "&amp;", "<", "[", "]", "`", "```"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from toolspeak.cli.check import check
+from toolspeak.cli.check.command import check
 from toolspeak.cli.config import config
 from toolspeak.cli.demo import demo
 from toolspeak.cli.learn import learn

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from toolspeak.cli.errand import TOOLS, Errand
-from toolspeak.cli.terminal import printable
+from toolspeak.cli.demo_task import TOOLS, Errand
+from toolspeak.text import printable
 
 MOST_STEPS = 6
 _MOST_TOKENS = 200
@@ -17,8 +17,8 @@ _MOST_TOKENS = 200
 @click.option("--keep", is_flag=True, help="Stay up afterwards, so that the run can be seen in the inspector.")
 def demo(keep: bool) -> None:
     """Start the starter model behind a gateway, and let it run an errand with tools."""
+    from toolspeak.runtime.setup import Launch, prepare
     from toolspeak.server.launch import run_until_signalled, running
-    from toolspeak.server.options import Launch, prepare
 
     prepared = prepare(Launch(ctx_size=4096))
 

@@ -3,8 +3,8 @@ from typing import BinaryIO
 import click
 
 import toolspeak
-from toolspeak.apis.wire import decode_json
 from toolspeak.cli.format_option import FormatOption
+from toolspeak.json_codec import decode_json
 from toolspeak.models.templates import find_template
 
 

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 import toolspeak
-from toolspeak.apis.wire import decode_json
 from toolspeak.errors import RequestError
 from toolspeak.events import Channel, Stop
+from toolspeak.json_codec import decode_json
 
 
 class Attempt(Struct):

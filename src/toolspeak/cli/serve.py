@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from toolspeak.apis.thinking_hints import THINKING_WORDS
-from toolspeak.apis.wire import decode_json
-from toolspeak.cli.config_file import read_config
 from toolspeak.cli.format_option import FormatOption
+from toolspeak.config_file import read_config
 from toolspeak.errors import RequestError
+from toolspeak.json_codec import decode_json
+from toolspeak.thinking_hints import THINKING_WORDS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -78,8 +78,8 @@ def serve(context: click.Context, /, arguments: tuple[str, ...], config: Path | 
     toolspeak serve --upstream http://127.0.0.1:11434 --ctx-size 65536
     toolspeak serve model.gguf --ctx-size 131072 -- --n-gpu-layers 99
     """
+    from toolspeak.runtime.setup import Launch
     from toolspeak.server.launch import serve_until_signalled
-    from toolspeak.server.options import Launch
 
     model = arguments[0] if arguments and not arguments[0].startswith("-") else None
     engine_arguments = arguments[1:] if model else arguments

@@ -2,10 +2,10 @@
 
 from toolspeak.formats.description import Format
 from toolspeak.schemas.json_types import JSON_TYPES
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
 
 _DSML = "｜DSML｜"
 _IS_A_STRING = tuple((kind, "true" if kind == "string" else "false") for kind in JSON_TYPES)

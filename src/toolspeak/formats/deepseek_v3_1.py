@@ -1,11 +1,11 @@
 """DeepSeek V3.1."""
 
 from toolspeak.formats.description import Format
+from toolspeak.syntax.arguments.json_arguments import JsonArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.json_arguments import JsonArguments
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 _OPENER, _SEPARATOR, _CLOSER = "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>"
 _LIST = CallList(

@@ -16,12 +16,12 @@ from toolspeak.grammar.schema import SchemaCompiler
 from toolspeak.grammar.turn_shape import TurnShape
 from toolspeak.parsing.reading import Reading
 from toolspeak.parsing.scanner import Step
-from toolspeak.syntax.blocks import Blocks
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.markup import Markup, Reasoning
-from toolspeak.syntax.messages import Messages
 from toolspeak.syntax.part import Part
+from toolspeak.syntax.turns.blocks.part import Blocks
+from toolspeak.syntax.turns.markup import Markup, Reasoning
+from toolspeak.syntax.turns.messages import Messages
 
 
 class TemplateFix(Part, frozen=True):

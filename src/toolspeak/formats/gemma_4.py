@@ -1,10 +1,10 @@
 """Gemma 4."""
 
 from toolspeak.formats.description import Format
+from toolspeak.syntax.arguments.quoted_arguments import QuotedArguments
 from toolspeak.syntax.call import Call
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.quoted_arguments import QuotedArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 GEMMA_4 = Format(
     name="gemma-4",

@@ -2,9 +2,9 @@
 
 from toolspeak.formats.description import Format, TemplateQuirks
 from toolspeak.formats.hermes import HERMES_CALL
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
 
 GLM = Format(
     name="glm",

@@ -2,9 +2,9 @@
 
 from toolspeak.formats.description import Format, TemplateFix, TemplateQuirks
 from toolspeak.syntax.call import Call
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.messages import Messages
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.turns.markup import Reasoning
+from toolspeak.syntax.turns.messages import Messages
 
 _ONLY_THE_LAST_ANSWER = (
     "{%- if last_tool_call.answer_at is undefined %}{%- set last_tool_call.answer_at = -1 %}"

@@ -3,8 +3,8 @@
 from toolspeak.formats.description import Format
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.member_head import MemberHead
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 HERMES_CALL = Call(MemberHead("<tool_call>\n"), closer="\n</tool_call>")
 # Qwen2.5-Coder leaves the tags out, or uses the ones that the tools were declared in.

@@ -3,7 +3,7 @@
 from toolspeak.formats.description import Format, TemplateFix, TemplateQuirks
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
+from toolspeak.syntax.heads.label_head import LabelHead
 
 _ID = "functions.{name}:{index}"
 # The model imitates the ids it has seen: counters, UUIDs, and those of other APIs.

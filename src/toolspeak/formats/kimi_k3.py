@@ -1,13 +1,13 @@
 """Kimi K3, which writes every part of a turn as an element made of three tokens and plain words."""
 
 from toolspeak.formats.description import Format, TemplateQuirks
-from toolspeak.syntax.blocks import Blocks
+from toolspeak.syntax.arguments.json_arguments import JsonArguments
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.json_arguments import JsonArguments
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.turns.blocks.part import Blocks
+from toolspeak.syntax.turns.markup import Reasoning
 
 _OPEN, _CLOSE, _SEP = "<|open|>", "<|close|>", "<|sep|>"
 _ENTITIES = (("&", "&amp;"), ('"', "&quot;"))

@@ -1,11 +1,11 @@
 """Liquid's LFM2 and LFM2.5."""
 
 from toolspeak.formats.description import Format
+from toolspeak.syntax.arguments.python_arguments import PythonArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.member_head import MemberHead
-from toolspeak.syntax.name_head import NameHead
-from toolspeak.syntax.python_arguments import PythonArguments
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.heads.name_head import NameHead
 
 LFM2 = Format(
     name="lfm2",

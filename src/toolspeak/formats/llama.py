@@ -1,12 +1,12 @@
 """Llama 3 and 4, whose calls have no marker: they are the whole answer."""
 
 from toolspeak.formats.description import Format
-from toolspeak.syntax.blocks import Blocks
+from toolspeak.syntax.arguments.python_arguments import PythonArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.member_head import MemberHead
-from toolspeak.syntax.name_head import NameHead
-from toolspeak.syntax.python_arguments import PythonArguments
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.heads.name_head import NameHead
+from toolspeak.syntax.turns.blocks.part import Blocks
 
 _AS_JSON = Call(MemberHead(arguments_key="parameters"))
 

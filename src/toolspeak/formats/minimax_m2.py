@@ -1,11 +1,11 @@
 """MiniMax M2 to M2.7."""
 
 from toolspeak.formats.description import Format
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 MINIMAX_M2 = Format(
     name="minimax-m2",

@@ -2,11 +2,11 @@
 
 from toolspeak.formats.description import Format
 from toolspeak.formats.minimax_m2 import MINIMAX_M2
+from toolspeak.syntax.arguments.nested_arguments import NestedArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.nested_arguments import NestedArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 _PREFIX = "]<]minimax[>["
 

@@ -3,9 +3,9 @@
 from toolspeak.formats.description import Format
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.member_head import MemberHead
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.turns.markup import Reasoning
 
 _NAMED = Call(LabelHead("[TOOL_CALLS]{name}[ARGS]"))
 _WITH_ID = Call(LabelHead("[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]"))

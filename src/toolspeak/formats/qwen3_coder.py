@@ -2,10 +2,10 @@
 
 from toolspeak.formats.description import Format
 from toolspeak.formats.hermes import HERMES, HERMES_CALL
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
 
 QWEN3_CODER = Format(
     name="qwen3-coder",

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from toolspeak.conversation import Tool
-from toolspeak.effort import Budget, OverBudgetError
+from toolspeak.cpu_budget import Budget, OverBudgetError
 from toolspeak.grammar.rules import Rules, Symbols
 from toolspeak.grammar.schema import SchemaCompiler
 from toolspeak.schemas.document import TidySchema

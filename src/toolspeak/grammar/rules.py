@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from toolspeak.effort import OverBudgetError, check_in
+from toolspeak.cpu_budget import OverBudgetError, check_in
 from toolspeak.schemas.automata import CharSet, Dfa
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from toolspeak.learning.elements import between, elements, leading_space, trailing_space
 from toolspeak.prompt.probes import KEY, LATER, VALUE
 from toolspeak.schemas.json_types import JSON_TYPES
-from toolspeak.syntax.json_arguments import JsonArguments
-from toolspeak.syntax.nested_arguments import NestedArguments
-from toolspeak.syntax.python_arguments import PythonArguments
-from toolspeak.syntax.quoted_arguments import QuotedArguments
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.arguments.json_arguments import JsonArguments
+from toolspeak.syntax.arguments.nested_arguments import NestedArguments
+from toolspeak.syntax.arguments.python_arguments import PythonArguments
+from toolspeak.syntax.arguments.quoted_arguments import QuotedArguments
+from toolspeak.syntax.arguments.tags.part import TagArguments
 
 Render = Callable[[dict[str, Any]], str]
 """Gives the markup of one call with these arguments."""

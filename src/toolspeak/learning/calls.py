@@ -16,14 +16,14 @@ from toolspeak.learning.elements import TOKEN, elements, leading_space, shared_l
 from toolspeak.learning.frame import CALL, Frame
 from toolspeak.learning.samples import Samples, Turn
 from toolspeak.prompt.probes import CALL_ID, KEY, LATER, NAME, VALUE
+from toolspeak.syntax.arguments.json_arguments import JsonArguments
+from toolspeak.syntax.arguments.nested_arguments import NestedArguments
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.json_arguments import JsonArguments
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.member_head import MemberHead
-from toolspeak.syntax.name_head import NameHead
-from toolspeak.syntax.nested_arguments import NestedArguments
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.heads.name_head import NameHead
 
 _INDEX, _PREFIX = "\ue000", "\ue001"
 _COUNTER = re.compile(r"(?<![\w.])[012](?![\w.])")

@@ -21,10 +21,10 @@ from toolspeak.learning.stated import stated_syntax
 from toolspeak.prompt.probes import require_usable
 from toolspeak.prompt.template import ChatTemplate, probing
 from toolspeak.prompt.traits import declares_tools
-from toolspeak.syntax.blocks import Blocks
-from toolspeak.syntax.markup import Reasoning
-from toolspeak.syntax.python_arguments import PythonArguments
-from toolspeak.syntax.quoted_arguments import QuotedArguments
+from toolspeak.syntax.arguments.python_arguments import PythonArguments
+from toolspeak.syntax.arguments.quoted_arguments import QuotedArguments
+from toolspeak.syntax.turns.blocks.part import Blocks
+from toolspeak.syntax.turns.markup import Reasoning
 
 _TAUGHT = Syntax(GENERIC.markup.call, GENERIC.call_list)
 

@@ -17,9 +17,9 @@ from toolspeak.learning.elements import (
 )
 from toolspeak.learning.samples import EOS, Sample, Samples, Turn
 from toolspeak.prompt.probes import KEY, LATER, NAME, QUESTION, TEXT, THOUGHT, VALUE, said, try_render
-from toolspeak.syntax.blocks import Blocks
-from toolspeak.syntax.markup import Reasoning
 from toolspeak.syntax.part import stripped
+from toolspeak.syntax.turns.blocks.part import Blocks
+from toolspeak.syntax.turns.markup import Reasoning
 
 CALL = NAME, {KEY: VALUE}
 

@@ -6,7 +6,7 @@ from toolspeak.learning.calls import Syntax
 from toolspeak.learning.elements import TOKEN
 from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
-from toolspeak.syntax.member_head import MemberHead
+from toolspeak.syntax.heads.member_head import MemberHead
 
 _MARKER = f"({TOKEN.pattern})"
 _A_LIST_IN_WORDS = re.compile(rf"{_MARKER}[\w ,]{{0,40}}JSON (?:list|array)", re.IGNORECASE)

@@ -7,11 +7,11 @@ vendor's code would show their values.
 import json
 from typing import Any, Literal
 
-from toolspeak.conversation import well_formed
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.parsing.calls import BrokenCallError
 from toolspeak.parsing.json_text import MAX_DEPTH, whole_object, with_plain_strings
 from toolspeak.prompt.inert import CUT, Mask
+from toolspeak.text import well_formed
 
 SpellingForm = Literal["string", "typed", "opaque", "none"]
 """How a template can be made to print an argument's own spelling:

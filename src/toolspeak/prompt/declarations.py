@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from cachetools import LRUCache, cachedmethod
 
 from toolspeak.conversation import Tool
-from toolspeak.effort import OverBudgetError, at_most, check_in
+from toolspeak.cpu_budget import OverBudgetError, at_most, check_in
 from toolspeak.events import Diagnostic
 from toolspeak.schemas.document import TidySchema, digest
 from toolspeak.schemas.tidy import HOLD_LIST, HOLD_NAMED, HOLD_ONE

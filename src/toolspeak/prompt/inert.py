@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from toolspeak.conversation import Image, well_formed
+from toolspeak.conversation import Image
+from toolspeak.text import well_formed
 
 CUT = "\ud800"
 """A lone surrogate: those are replaced in all input, so no text can pass for a cut."""

@@ -19,8 +19,8 @@ from toolspeak.prompt.template import BUILT_IN_NAMES, ChatTemplate, TemplateRefu
 from toolspeak.prompt.thinking import keeping, wants_old_reasoning
 from toolspeak.prompt.traits import probe_traits, token_shaped_text
 from toolspeak.schemas.document import digest, tidy
-from toolspeak.syntax.blocks import Blocks
 from toolspeak.syntax.part import adjoined, stripped
+from toolspeak.syntax.turns.blocks.part import Blocks
 
 _ANY_OBJECT = {"type": "object"}
 

@@ -13,7 +13,7 @@ from jinja2.filters import do_dictsort
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from toolspeak.effort import OverBudgetError, StoppedError, at_most, check_in
+from toolspeak.cpu_budget import OverBudgetError, StoppedError, at_most, check_in
 from toolspeak.errors import SetupError
 from toolspeak.prompt.arguments import Arguments, Verbatim
 from toolspeak.prompt.inert import CUT, CUT_AS_PYTHON_PRINTS_IT

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from toolspeak.formats.description import Format
-from toolspeak.syntax.json_arguments import JsonArguments
-from toolspeak.syntax.member_head import MemberHead
+from toolspeak.syntax.arguments.json_arguments import JsonArguments
+from toolspeak.syntax.heads.member_head import MemberHead
 
 Messages = list[dict[str, Any]]
 

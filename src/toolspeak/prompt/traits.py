@@ -25,7 +25,7 @@ from toolspeak.prompt.probes import (
 )
 from toolspeak.prompt.template import ChatTemplate
 from toolspeak.prompt.thinking import Controls, probe_controls, probe_keeping
-from toolspeak.syntax.tag_arguments import TagArguments
+from toolspeak.syntax.arguments.tags.part import TagArguments
 
 _TOKEN_SHAPED = re.compile(r"<[^\s<>'\"{}]{1,64}>|\[/?[A-Za-z_]{3,32}\]|｜\w{1,32}｜")
 

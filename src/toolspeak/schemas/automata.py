@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
 
-from toolspeak.effort import check_in
+from toolspeak.cpu_budget import check_in
 
 State = TypeVar("State", bound=Hashable)
 CharSet = tuple[tuple[int, int], ...]

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from toolspeak.effort import check_in
+from toolspeak.cpu_budget import check_in
 from toolspeak.schemas.json_types import JSON_TYPES
 from toolspeak.schemas.numbers import Bound
 from toolspeak.schemas.tidy import REFERENCE_PREFIX, Schema

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from toolspeak.effort import check_in
+from toolspeak.cpu_budget import check_in
 from toolspeak.errors import RequestError
 from toolspeak.schemas.json_types import type_name
 from toolspeak.schemas.string_formats import FORMAT_PATTERNS

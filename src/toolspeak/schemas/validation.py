@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from toolspeak.effort import check_in
+from toolspeak.cpu_budget import check_in
 from toolspeak.schemas.tidy import HOLD_LIST, HOLD_NAMED, HOLD_ONE, REFERENCE_PREFIX, Schema
 
 _MOST_PARTS = 300

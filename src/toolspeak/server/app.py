@@ -12,11 +12,16 @@ from typing import Any, TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from toolspeak.apis.chat import CHAT
-from toolspeak.apis.messages import MESSAGES
-from toolspeak.apis.responses import RESPONSES, ResponsesReply
-from toolspeak.apis.wire import Api, Reply, decode_json
-from toolspeak.conversation import Request, well_formed
+from toolspeak.apis.chat.reply import CHAT
+from toolspeak.apis.common import model_list
+from toolspeak.apis.common.wire import Api, Reply
+from toolspeak.apis.messages.reply import MESSAGES
+from toolspeak.apis.responses.reply import RESPONSES, ResponsesReply
+from toolspeak.apis.responses.state import ResponseState
+from toolspeak.backends.chat.model import UpstreamPipeline
+from toolspeak.backends.engine.model import Pipeline
+from toolspeak.concurrency import in_a_thread
+from toolspeak.conversation import Request
 from toolspeak.errors import (
     EngineUnavailableError,
     ForbiddenError,
@@ -26,21 +31,18 @@ from toolspeak.errors import (
     ToolspeakError,
 )
 from toolspeak.journal.record import TurnRecord
-from toolspeak.journal.store import Journal
-from toolspeak.server import model_list, passing_on
-from toolspeak.server.catalog import Catalog, Offer
-from toolspeak.server.guards import Guards
-from toolspeak.server.inspection import PAGE_FILES, Inspection
-from toolspeak.server.metrics import Metrics
-from toolspeak.server.origins import open_to
-from toolspeak.server.responder import Keep, Responder, Timeouts, as_reportable, error_response, json_response
-from toolspeak.server.response_state import ResponseState
-from toolspeak.server.turn_log import log_text, log_turn
-from toolspeak.turns.pipeline import Pipeline
-from toolspeak.turns.recorder import Recorder
-from toolspeak.turns.threads import in_a_thread
-from toolspeak.turns.visit import Visit
-from toolspeak.upstream.pipeline import UpstreamPipeline
+from toolspeak.journal.sqlite.journal import Journal
+from toolspeak.json_codec import decode_json
+from toolspeak.runtime.log import log_text, log_turn
+from toolspeak.runtime.metrics import Metrics
+from toolspeak.runtime.recorder import Recorder
+from toolspeak.runtime.registry import Catalog, Offer
+from toolspeak.server import proxy
+from toolspeak.server.guards import Guards, open_to
+from toolspeak.server.inspector.routes import PAGE_FILES, Inspection
+from toolspeak.server.streaming import Keep, Responder, Timeouts, as_reportable, error_response, json_response
+from toolspeak.text import well_formed
+from toolspeak.turns.progress import Visit
 
 log = logging.getLogger("toolspeak")
 
@@ -109,8 +111,8 @@ class Gateway:
             yield web.get(f"{prefix}/models", self._models)
             yield web.get(prefix + "/models/{name:.+}", self._model)
             yield web.get(f"{prefix}/health", self._health)
-        yield from (web.post(path, self._pass_on) for path in passing_on.POSTED)
-        yield from (web.get(path, self._pass_on) for path in passing_on.READ)
+        yield from (web.post(path, self._pass_on) for path in proxy.POSTED)
+        yield from (web.get(path, self._pass_on) for path in proxy.READ)
 
     async def _drain(self) -> None:
         """Let running turns finish. Being cancelled again, as by a second signal, ends the wait."""
@@ -152,7 +154,7 @@ class Gateway:
         except web.HTTPRequestEntityTooLarge:
             return error_response(api, TooLargeError(f"the request is larger than the limit of {MAX_BODY >> 20} MiB"))
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
-            return error_response(api, passing_on.no_such_route(request))
+            return error_response(api, proxy.no_such_route(request))
         except web.HTTPForbidden as refused_preflight:
             return error_response(api, ForbiddenError(refused_preflight.text))
         except Exception as error:
@@ -217,7 +219,7 @@ class Gateway:
         if request.method == "POST":
             body, offer = await self._body_and_model(request)
             warming = warming if request.path.endswith("tokenize") else offer.host.warming.held_off()
-            client, path, body = passing_on.addressed(offer.backend.listed, request.path, body)
+            client, path, body = proxy.addressed(offer.backend.listed, request.path, body)
         elif "model" in request.query or len(self._catalog.hosts) > 1:
             offer = await self._open_catalog.find(request.query.get("model"))
             client, path, body = offer.backend.listed.client, request.path, None
@@ -226,7 +228,7 @@ class Gateway:
         task = asyncio.current_task()
         assert task
         with self._at_work(task.cancel), warming:
-            return await passing_on.pass_on(request, client, path, body, self._settings.timeouts.stuck_client)
+            return await proxy.pass_on(request, client, path, body, self._settings.timeouts.stuck_client)
 
     async def _models(self, _: web.Request) -> web.Response:
         return json_response(model_list.listing(await self._open_catalog.available(), self._started))

@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from toolspeak.engines.child import ChildEngine
-from toolspeak.engines.http import EngineClient
-from toolspeak.journal.store import Journal
+from toolspeak.backends.chat.adapters.http import UpstreamClient
+from toolspeak.backends.chat.backend import UpstreamHost
+from toolspeak.backends.engine.backend import Host
+from toolspeak.backends.engine.child.process import ChildEngine
+from toolspeak.backends.transport import EngineClient
+from toolspeak.journal.sqlite.journal import Journal
+from toolspeak.runtime.registry import Catalog
+from toolspeak.runtime.setup import Launch, Prepared, Source, prepare
 from toolspeak.server.app import Gateway, GatewaySettings
-from toolspeak.server.catalog import Catalog
-from toolspeak.server.host import Host
-from toolspeak.server.options import Launch, Prepared, Source, prepare
-from toolspeak.server.upstream_host import UpstreamHost
-from toolspeak.upstream.client import UpstreamClient
 
 if sys.platform == "win32":
     from asyncio import new_event_loop

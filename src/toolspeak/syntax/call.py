@@ -8,17 +8,17 @@ from toolspeak.parsing.calls import CallContext
 from toolspeak.parsing.scanner import Step
 from toolspeak.schemas.automata import Dfa
 from toolspeak.schemas.patterns import automaton_of
+from toolspeak.syntax.arguments.json_arguments import JsonArguments
+from toolspeak.syntax.arguments.nested_arguments import NestedArguments
+from toolspeak.syntax.arguments.python_arguments import PythonArguments
+from toolspeak.syntax.arguments.quoted_arguments import QuotedArguments
+from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.frame import Frame, close
-from toolspeak.syntax.json_arguments import JsonArguments
+from toolspeak.syntax.heads.label_head import LabelHead
+from toolspeak.syntax.heads.member_head import MemberHead
+from toolspeak.syntax.heads.name_head import NameHead
 from toolspeak.syntax.label import Label
-from toolspeak.syntax.label_head import LabelHead
-from toolspeak.syntax.member_head import MemberHead
-from toolspeak.syntax.name_head import NameHead
-from toolspeak.syntax.nested_arguments import NestedArguments
 from toolspeak.syntax.part import Part, stripped
-from toolspeak.syntax.python_arguments import PythonArguments
-from toolspeak.syntax.quoted_arguments import QuotedArguments
-from toolspeak.syntax.tag_arguments import TagArguments
 
 
 class Call(Part, frozen=True):

@@ -6,6 +6,7 @@ from toolspeak.parsing import json_text
 from toolspeak.parsing.calls import BrokenCallError, CallContext
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.syntax.label import Label
+from toolspeak.syntax.part import Part
 
 
 class Frame(NamedTuple):
@@ -59,3 +60,27 @@ def close(closer: str, context: CallContext, followers: tuple[str, ...] = ()) ->
             raise BrokenCallError("text follows the arguments")
         scanner.skip_to_end()
     context.repairs.append("the call's closer is missing")
+
+
+class DialectPart(Part, frozen=True):
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def closers(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def has_opener(self) -> bool:
+        return False
+
+    @property
+    def needs_closer(self) -> bool:
+        """Whether only the call's closer shows that the arguments are over."""
+        return False
+
+    def begin_despite_a_slip(self, context: CallContext, frame: Frame, name: str) -> Step[bool]:
+        """Without a label for each key, nothing makes the meaning of a slip certain."""
+        yield from ()
+        return False

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from toolspeak.backends.engine.delivery.stages import Delivery
+from toolspeak.backends.engine.plan import Plan
 from toolspeak.conversation import AnswerFormat, Request, Tool
-from toolspeak.effort import OverBudgetError, at_most
+from toolspeak.cpu_budget import OverBudgetError, at_most
 from toolspeak.events import CallEvent, Diagnostic, Event, TextDelta, ToolCall
 from toolspeak.parsing.calls import CallContext, Guess
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.schemas.document import TidySchema, tidy
-from toolspeak.turns.delivery import Delivery
-from toolspeak.turns.plan import Plan
 
 CHECK_SECONDS = 2
 

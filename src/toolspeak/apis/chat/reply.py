@@ -1,0 +1,131 @@
+"""OpenAI Chat Completions."""
+
+import time
+from typing import Any, assert_never
+
+from msgspec import to_builtins
+
+from toolspeak.apis.chat.request import read_chat
+from toolspeak.apis.common.custom_tools import custom_input
+from toolspeak.apis.common.openai_replies import error_body, logprobs
+from toolspeak.apis.common.openai_tools import ToolSet
+from toolspeak.apis.common.wire import Api, Reply
+from toolspeak.conversation import (
+    ArgumentsDelta,
+    CallBegun,
+    CallEnded,
+    Finished,
+    Planned,
+    Progress,
+    ReplyEvent,
+    Request,
+    ScoredDelta,
+    Started,
+    Usage,
+)
+from toolspeak.errors import ToolspeakError
+from toolspeak.events import CallEvent, ContentDelta, ReasoningDelta, ToolCall, chat_call
+from toolspeak.json_codec import encode
+
+
+class ChatReply:
+    def __init__(self, turn_id: str, model: str, tools: ToolSet, stream: bool, include_usage: bool) -> None:
+        self.stream = stream
+        self._tools = tools
+        self._include_usage = include_usage
+        self._head = {"id": f"chatcmpl-{turn_id}", "created": int(time.time()), "model": model}
+        self._chunk_start = b"data: " + encode({**self._head, "object": "chat.completion.chunk"})[:-1]
+        self._calls = 0
+        self._reasoning_chunk, self._content_chunk = map(self._with_a_slot, ("reasoning_content", "content"))
+
+    def event(self, event: ReplyEvent) -> bytes:
+        match event:
+            case ReasoningDelta():
+                return self._reasoning_chunk % encode(event.text)
+            case ScoredDelta():
+                choice = {"delta": {"content": event.text}, "logprobs": {"content": logprobs(event.scores)}}
+                return self._chunk({"choices": [{"index": 0, **choice, "finish_reason": None}]})
+            case ContentDelta():
+                return self._content_chunk % encode(event.text)
+            case Progress():
+                return self._chunk(
+                    {"choices": [{"index": 0, "delta": {}, "finish_reason": None}], **to_builtins(event)}
+                )
+            case Started():
+                return self._delta({"role": "assistant", "content": ""})
+            case ArgumentsDelta():
+                return self._call_delta({"function": {"arguments": event.text}})
+            case CallEvent():
+                self._calls += 1
+                return self._call_delta(self._call(event.call))
+            case CallBegun():
+                self._calls += 1
+                return self._call_delta(chat_call(ToolCall(event.id, event.name, event.arguments)))
+            case Planned() | CallEnded():
+                return b""
+            case Finished():
+                choices = [{"index": 0, "delta": {}, "finish_reason": event.message.finish_reason}]
+                chunks: list[dict[str, Any]] = [{"choices": choices}]
+                if self._include_usage:
+                    chunks.append({"choices": [], "usage": _usage(event.usage)})
+                chunks[-1]["timings"] = event.timings
+                return b"".join(map(self._chunk, chunks)) + b"data: [DONE]\n\n"
+            case _:
+                assert_never(event)
+
+    def keep_alive(self) -> bytes:
+        return self._delta({})
+
+    def error_event(self, error: ToolspeakError) -> bytes:
+        return b"data: " + encode(error_body(error)) + b"\n\n"
+
+    def whole(self, finished: Finished) -> dict[str, Any]:
+        turn = finished.message
+        scores = None if finished.scores is None else {"content": logprobs(finished.scores)}
+        message = turn.to_chat() | ({"tool_calls": list(map(self._call, turn.tool_calls))} if turn.tool_calls else {})
+        return {
+            **self._head,
+            "object": "chat.completion",
+            "choices": [{"index": 0, "message": message, "finish_reason": turn.finish_reason, "logprobs": scores}],
+            "usage": _usage(finished.usage),
+            "timings": finished.timings,
+        }
+
+    def _call(self, call: ToolCall) -> dict[str, Any]:
+        if not self._tools.is_custom(call.name):
+            return chat_call(call)
+        return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": custom_input(call.arguments)}}
+
+    def _call_delta(self, fields: dict[str, Any]) -> bytes:
+        return self._delta({"tool_calls": [{"index": self._calls - 1, **fields}]})
+
+    def _delta(self, delta: dict[str, Any]) -> bytes:
+        return b'%b,"choices":[{"index":0,"delta":%b,"finish_reason":null}]}\n\n' % (self._chunk_start, encode(delta))
+
+    def _with_a_slot(self, field: str) -> bytes:
+        """Nearly every chunk is one of two, which differ only in their text."""
+        before, _, after = self._delta({field: ""}).replace(b"%", b"%%").rpartition(b'""')
+        return before + b"%b" + after
+
+    def _chunk(self, fields: dict[str, Any]) -> bytes:
+        return b"%b,%b\n\n" % (self._chunk_start, encode(fields)[1:])
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
+
+
+def _read(decoded: Any, model: str) -> tuple[Request, Reply]:
+    request, body, tools = read_chat(decoded)
+    return request, ChatReply(
+        request.id, model, tools, bool(body.stream), bool((body.stream_options or {}).get("include_usage"))
+    )
+
+
+CHAT = Api("chat", _read, error_body)

@@ -1,0 +1,105 @@
+"""What the APIs share: reading JSON, and the shape of a reply's encoder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from toolspeak.conversation import ChatMessage, Finished, ReplyEvent, Request
+from toolspeak.errors import RequestError, ToolspeakError
+from toolspeak.events import Diagnostic
+from toolspeak.json_codec import encode
+
+T = TypeVar("T")
+
+
+_STATUS_BY_CODE = {
+    "invalid_api_key": 401,
+    "insufficient_quota": 402,
+    "forbidden": 403,
+    "not_found": 404,
+    "model_not_found": 404,
+    "request_too_large": 413,
+    "rate_limit_exceeded": 429,
+    "engine_unavailable": 503,
+    "upstream_timeout": 504,
+}
+
+
+class Reply(Protocol):
+    """Encodes the reply to one request."""
+
+    stream: bool
+
+    def event(self, event: ReplyEvent) -> bytes: ...
+
+    def keep_alive(self) -> bytes: ...
+
+    def error_event(self, error: ToolspeakError) -> bytes: ...
+
+    def whole(self, finished: Finished) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Api:
+    name: str
+    read: Callable[[Any, str], tuple[Request, Reply]]
+    """From a decoded body and the served model's name."""
+    error_body: Callable[[ToolspeakError], dict[str, Any]]
+
+
+def named_event(kind: str, /, **fields: Any) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields}))
+
+
+def hosted_tool_note(kind: Any) -> Diagnostic:
+    return Diagnostic("tool-left-out", f"left out a tool of type {kind!r}, which toolspeak cannot run")
+
+
+def add_to_turn(history: list[ChatMessage], part: ChatMessage, between: str = "\n\n") -> None:
+    """Append to the history; some APIs send one turn of the model as several items."""
+    if part.role != "assistant" or not history or history[-1].role != "assistant":
+        history.append(part)
+        return
+    turn = history[-1]
+    another_turn = part.turn_id and turn.turn_id and part.turn_id != turn.turn_id and turn.calls
+    # Joining copies the turn, so without a bound on its size a hostile history would take quadratic time.
+    if another_turn or len(turn.calls) > 1000 or len(turn.text) + len(turn.reasoning) > 1 << 20:
+        history.append(part)
+        return
+    between = "" if part.turn_id and part.turn_id == turn.turn_id else between
+    history[-1] = ChatMessage(
+        "assistant",
+        (joined(turn.text, between, part.text),),
+        joined(turn.reasoning, between, part.reasoning),
+        turn.calls + part.calls,
+        turn_id=part.turn_id or turn.turn_id,
+        is_finished=part.is_finished,
+    )
+
+
+def joined(first: str, between: str, second: str) -> str:
+    return first + between * would_run_together(first, second) + second
+
+
+def would_run_together(first: str, second: str) -> bool:
+    return bool(first[-1:].strip() and second[:1].strip())
+
+
+def http_status(error: ToolspeakError) -> int:
+    return _STATUS_BY_CODE.get(error.code) or {"client": 400, "engine": 502, "model": 502, "gateway": 500}[error.fault]
+
+
+def convert(body: Any, shape: type[T]) -> T:
+    if isinstance(body, dict):
+        # JSON has one kind of number, and some clients write every number with a point.
+        body = {key: int(value) if _is_whole(value) else value for key, value in body.items()}
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        raise RequestError(f"invalid request: {error}") from None
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53

@@ -1,0 +1,98 @@
+"""Asks an upstream which kind of server it is, and which models it has."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from yarl import URL
+
+from toolspeak.backends.chat.adapters.http import UpstreamClient
+from toolspeak.backends.chat.adapters.ollama import Models, contexts_in_force
+from toolspeak.backends.chat.protocol import Json
+from toolspeak.backends.chat.providers import Provider
+from toolspeak.errors import EngineUnavailableError, NotFoundError, ToolspeakError
+
+_ENGINES = ("llamacpp", "llama-swap", "vllm", "sglang")
+_HOSTED: tuple[Provider, ...] = ("openrouter", "deepseek", "moonshot")
+_CONTEXT_FIELDS = ("context_length", "context_window", "max_model_len", "max_context_length", "n_ctx")
+
+
+@dataclass(frozen=True)
+class Offered:
+    id: str
+    provider: Provider
+    context: int | None = None
+    sees: bool | None = None
+    """None if the upstream does not say."""
+    capabilities: tuple[str, ...] = ()
+    """Ollama's."""
+
+
+class Lister:
+    def __init__(self, client: UpstreamClient) -> None:
+        self._client = client
+        self._is_ollama: bool | None = None
+        self._capabilities: dict[str, tuple[str, ...]] = {}
+        """By a model's digest."""
+
+    def unlisted(self, name: str) -> Offered:
+        return Offered(name, "ollama" if self._is_ollama else self._provider({}))
+
+    async def models(self) -> list[Offered]:
+        """None at all if it has no list."""
+        if self._is_ollama is None:
+            self._is_ollama = self._client.is_at_the_root and await self._has_ollamas_routes()
+        if self._is_ollama:
+            return await self._of_ollama()
+        try:
+            listing: Any = await self._client.call("/v1/models", object)
+        except NotFoundError:
+            return []
+        cards = listing.get("data") if isinstance(listing, dict) else listing
+        return [
+            self._offered(card) for card in cards or () if isinstance(card, dict) and isinstance(card.get("id"), str)
+        ]
+
+    async def _has_ollamas_routes(self) -> bool:
+        """llama-server imitates some of them, but not the one that lists what is loaded."""
+        try:
+            return "models" in await self._client.call("/api/ps", Json)
+        except EngineUnavailableError:
+            raise
+        except ToolspeakError:
+            return False
+
+    async def _of_ollama(self) -> list[Offered]:
+        client, offered = self._client, []
+        contexts = await contexts_in_force(client)
+        for model in (await client.call("/api/tags", Models)).models or ():
+            if model.digest not in self._capabilities:
+                with suppress(ToolspeakError):
+                    shown = await client.call("/api/show", Json, {"model": model.name})
+                    self._capabilities[model.digest] = tuple(shown.get("capabilities") or ())
+            able = self._capabilities.get(model.digest, ())
+            offered.append(
+                Offered(model.name, "ollama", contexts.get(model.name), "vision" in able if able else None, able)
+            )
+        return offered
+
+    def _offered(self, card: Json) -> Offered:
+        facts = card | {
+            k: v for name in ("meta", "architecture") if isinstance(card.get(name), dict) for k, v in card[name].items()
+        }
+        context = next((facts[name] for name in _CONTEXT_FIELDS if isinstance(facts.get(name), int)), None)
+        takes = facts.get("input_modalities")
+        sees = "image" in takes if isinstance(takes, list) else facts.get("supports_image_in")
+        return Offered(card["id"], self._provider(card), context, sees if isinstance(sees, bool) else None)
+
+    def _provider(self, card: Json) -> Provider:
+        """A reseller lists a model's maker as its owner too, but under a name with a slash."""
+        if card.get("owned_by") in _ENGINES:
+            return "engine"
+        if "canonical_slug" in card:
+            return "openrouter"
+        host, owner = (
+            (URL(self._client.url).host or "").split("."),
+            "/" not in card.get("id", "") and card.get("owned_by"),
+        )
+        return next((name for name in _HOSTED if name in host or name == owner), "other")

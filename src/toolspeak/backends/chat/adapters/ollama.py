@@ -1,0 +1,170 @@
+"""Ollama, through its own `/api/chat`. Only there can it be told not to cut a long prompt in silence."""
+
+import json
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing, suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from toolspeak.backends.chat.adapters.http import UpstreamClient
+from toolspeak.backends.chat.protocol import Answer, Json, NativeCall
+from toolspeak.conversation import Usage, read_answer_format
+from toolspeak.errors import ContextOverflowError, ToolspeakError
+from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
+from toolspeak.json_codec import as_text
+
+_OPTIONS = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "stop")},
+    **{name: name for name in ("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n")},
+    "repetition_penalty": "repeat_penalty",
+    "max_tokens": "num_predict",
+    "max_completion_tokens": "num_predict",
+}
+_OTHERWISE_SERVED = (
+    *("options", "keep_alive", "think", "response_format"),
+    *("tool_choice", "parallel_tool_calls", "stream_options", "user", "metadata", "store", "prompt_cache_key"),
+)
+
+
+class _Function(Struct):
+    name: str = ""
+    arguments: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class _Call(Struct):
+    function: _Function
+    id: str = ""
+
+
+class _Message(Struct, gc=False):
+    content: str = ""
+    thinking: str = ""
+    tool_calls: list[_Call] | None = None
+
+
+class _Line(Struct, gc=False):
+    message: _Message | None = None
+    done: bool = False
+    done_reason: str = ""
+    prompt_eval_count: int = 0
+    eval_count: int = 0
+    error: Any = None
+
+
+class Model(Struct):
+    name: str
+    digest: str = ""
+    context_length: int | None = None
+
+
+class Models(Struct):
+    models: list[Model] | None = None
+
+
+_LINE = msgspec.json.Decoder(_Line)
+
+
+async def contexts_in_force(client: UpstreamClient) -> dict[str, int | None]:
+    """Of the models that are loaded."""
+    with suppress(ToolspeakError):
+        return {model.name: model.context_length for model in (await client.call("/api/ps", Models)).models or ()}
+    return {}
+
+
+class Ollama:
+    takes_image_urls = False
+
+    def __init__(self, client: UpstreamClient, capabilities: Collection[str], context: int | None) -> None:
+        """Without a `context`, Ollama's own setting holds."""
+        self._client = client
+        self._capabilities = capabilities
+        self._context = context
+
+    def ignored(self, fields: Json) -> list[str]:
+        return [name for name in fields if name not in _OPTIONS and name not in _OTHERWISE_SERVED]
+
+    async def answer(self, body: Json, answer: Answer) -> AsyncGenerator[TextDelta | None, None]:
+        client = self._client
+        try:
+            async with aclosing(client.stream("/api/chat", self._native(body), is_json_lines=True)) as lines:
+                async for data in lines:
+                    line = client.decode(data, _LINE)
+                    if line.error:
+                        raise client.failure(200, data)
+                    answer.events += 1
+                    for piece in _read(line, answer) or (None,):
+                        yield piece
+        except ContextOverflowError:
+            limit = (await contexts_in_force(client)).get(body["model"], self._context)
+            held = f"Ollama holds {limit} tokens of it" if limit else "Ollama's context is too small"
+            cure = f"{held}, so start toolspeak with a larger --ctx-size, or Ollama with OLLAMA_CONTEXT_LENGTH"
+            raise ContextOverflowError(None, limit, cure) from None
+        if not answer.stop:
+            raise client.ended_early()
+
+    def _native(self, body: Json) -> Json:
+        options = {_OPTIONS[name]: value for name, value in body.items() if name in _OPTIONS}
+        options |= {"num_ctx": self._context} if self._context else {}
+        options |= body["options"] if isinstance(body.get("options"), dict) else {}
+        wanted, choice, tools = (
+            read_answer_format(body.get("response_format")),
+            body.get("tool_choice"),
+            body.get("tools"),
+        )
+        # It has no `tool_choice`, so the model is shown only what it may call.
+        if choice == "none" or isinstance(choice, dict):
+            tools = [
+                tool
+                for tool in tools or ()
+                if choice != "none" and tool["function"]["name"] == choice["function"]["name"]
+            ]
+        native = {
+            "model": body["model"],
+            "messages": _messages(body["messages"]),
+            "tools": tools,
+            "options": options,
+            "format": wanted and wanted.schema,
+            "think": body.get("think") if "thinking" in self._capabilities else None,
+            "keep_alive": body.get("keep_alive"),
+            "truncate": False,
+            "shift": False,
+        }
+        return {name: value for name, value in native.items() if value is not None}
+
+
+def _read(line: _Line, answer: Answer) -> list[TextDelta]:
+    message, pieces = line.message or _Message(), list[TextDelta]()
+    if message.thinking:
+        answer.reasoning.append(message.thinking)
+        answer.reasoning_field = "reasoning_content"
+        pieces.append(ReasoningDelta(message.thinking))
+    if message.content:
+        answer.content.append(message.content)
+        pieces.append(ContentDelta(message.content))
+    for call in message.tool_calls or ():
+        arguments = bytes(call.function.arguments).decode(errors="replace")
+        answer.calls.append(NativeCall(call.id, call.function.name, "" if arguments == "null" else arguments))
+    if line.done:
+        answer.stop = "length" if line.done_reason == "length" else "eos"
+        answer.usage = Usage(line.prompt_eval_count, 0, line.eval_count)
+    return pieces
+
+
+def _messages(messages: list[Json]) -> list[Json]:
+    native, names = [], dict[str, str]()
+    for message in messages:
+        content = message.get("content") or ""
+        parts: list[Json] = content if isinstance(content, list) else [{"text": content}]
+        own: Json = {"role": message["role"], "content": "".join(as_text(part.get("text")) for part in parts)}
+        own["images"] = [part["image_url"]["url"].partition(",")[2] for part in parts if "image_url" in part]
+        own["thinking"] = message.get("reasoning_content", "")
+        for call in message.get("tool_calls", ()):
+            names[call["id"]] = call["function"]["name"]
+            function = {"name": names[call["id"]], "arguments": json.loads(call["function"]["arguments"])}
+            own.setdefault("tool_calls", []).append({"id": call["id"], "function": function})
+        if call_id := message.get("tool_call_id"):
+            own |= {"tool_call_id": call_id, "tool_name": names[call_id]}
+        native.append(own)
+    return native

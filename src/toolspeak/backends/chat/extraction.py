@@ -1,0 +1,130 @@
+"""Reads a whole answer of an upstream, and takes out the calls and the reasoning that it left in the text.
+
+The parser and its rules are those of a turn over an engine, but two things are unknown here. One is whether the prompt
+opened the reasoning: a closer with no opener says that it did. The other may be the format: each built-in one whose
+markers are there is tried, and the one that reads the most calls to declared tools is taken.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from toolspeak.conversation import Tool
+from toolspeak.events import CallEvent, Channel, Diagnostic, Event, Stop, TextDelta, fold
+from toolspeak.formats import FORMATS, GENERIC
+from toolspeak.formats.description import Format
+from toolspeak.parsing.calls import Guess
+from toolspeak.parsing.parser import StreamParser
+from toolspeak.syntax.turns.blocks.part import Blocks
+from toolspeak.turns import review
+from toolspeak.turns.hold_buffer import Holding
+from toolspeak.turns.review import Finding
+
+_STALLS = ("reasoning-only", "empty-turn")
+
+
+@dataclass
+class Rescued:
+    reasoning: str
+    content: str
+    format: Format = GENERIC
+    starts_in: Channel = "content"
+    calls: list[CallEvent] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """Broken calls, and values with two readings. The text of a broken call is in neither text."""
+    notes: list[Diagnostic] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Rescue:
+    format: Format | None
+    tools: Sequence[Tool]
+    bare_calls: bool
+    confirmed: Collection[Guess] = ()
+
+    def read(self, reasoning: str, content: str, stop: Stop, has_native_calls: bool) -> Rescued:
+        if content.strip():
+            rescued = self._best(content, stop, "content", may_have_opened=not reasoning)
+            rescued.reasoning = reasoning + rescued.reasoning
+        elif has_native_calls:
+            return Rescued(reasoning, "")  # So any call in the reasoning was a draft.
+        else:
+            return self._best(reasoning, stop, "reasoning", may_have_opened=False)
+        drafts = [event for event in rescued.calls if event.channel == "reasoning" and has_native_calls]
+        # At the limit nothing runs that is not in the content.
+        return self.read(reasoning, content, "length", False) if drafts else rescued
+
+    def _best(self, text: str, stop: Stop, channel: Channel, may_have_opened: bool) -> Rescued:
+        def parsed(format: Format, tools: Sequence[Tool]) -> Rescued:
+            parser, events = self._parse(text, format, tools, channel, stop)
+            if may_have_opened and _has_a_lone_closer(text, format, parser, events):
+                reopened = self._parse(text, format, tools, "reasoning", stop)
+                if reopened[0].reasoning_end is not None:
+                    return _sorted_out(format, "reasoning", *reopened)
+            return _sorted_out(format, channel, parser, events)
+
+        if self.format:
+            return parsed(self.format, self.tools)
+        readings = [parsed(format, self.tools) for format in self._candidates(text)]
+        best = max(readings, key=self._merit, default=None)
+        return best if best and self._merit(best)[0] else parsed(_by_its_reasoning(text), ())
+
+    def _candidates(self, text: str) -> Iterator[Format]:
+        for format in FORMATS.values() if self.tools else ():
+            may_be_bare = self.bare_calls and (format.name == "hermes" or not format.markup.openers)
+            if format is not GENERIC and (may_be_bare or any(m in text for m in format.markup.call_markers)):
+                yield format
+
+    def _merit(self, reading: Rescued) -> tuple[bool, int, int, int]:
+        """The first is whether this reading counts at all."""
+        by_name = {tool.name: tool for tool in self.tools}
+        names = [event.call.name for event in reading.calls]
+        faulty = [note.text[:300] for note in reading.notes if note.kind in ("broken-call", "cut-call")]
+        names_a_tool = any(name in text for name in by_name for text in faulty)
+        counts = all(name in by_name for name in names) and (bool(names) or names_a_tool)
+        return counts, len(names), -len(reading.notes), -len(reading.content.strip())
+
+    def _parse(
+        self, text: str, format: Format, tools: Sequence[Tool], starts_in: Channel, stop: Stop
+    ) -> tuple[StreamParser, list[Event]]:
+        parser = StreamParser(format, tools, starts_in, self.bare_calls, self.confirmed)
+        return parser, [event for event in (*parser.feed(text), *parser.finish(stop)) if isinstance(event, Event)]
+
+
+def _by_its_reasoning(text: str) -> Format:
+    """For text with no call. `generic` has no end tokens, so it takes nothing away from an answer that mentions one."""
+    for format in FORMATS.values():
+        block, turn = format.reasoning, format.turn
+        first = (block.opener,) if isinstance(turn, Blocks) else (turn.channel, turn.opener)
+        # Where the prompt has opened a part, only the markup that ends it shows the format.
+        closers = (block.closer, turn.answer_closer) if isinstance(turn, Blocks) else ()
+        is_seen = text.lstrip().startswith(first) or any(closer in text for closer in closers if closer)
+        if is_seen and block.opener != GENERIC.reasoning.opener:
+            return format
+    return GENERIC
+
+
+def _has_a_lone_closer(text: str, format: Format, parser: StreamParser, events: list[Event]) -> bool:
+    """One inside a whole call is part of a value, and one inside a code fence is an example."""
+    block = format.reasoning
+    if parser.reasoning_end is not None or block.answer_opener:
+        return False
+    at = min((found for closer in block.closers if (found := text.find(closer)) >= 0), default=-1)
+    if at < 0 or block.opener in text[:at]:
+        return False
+    return parser.stray_closer or any(
+        isinstance(event, Diagnostic) and event.kind in ("broken-call", "cut-call") and block.closer in event.text
+        for event in events
+    )
+
+
+def _sorted_out(format: Format, starts_in: Channel, parser: StreamParser, events: list[Event]) -> Rescued:
+    holding, passed = Holding(holds_answer=False), list[TextDelta]()
+    notes = [event for event in events if isinstance(event, Diagnostic) and event.kind not in _STALLS]
+    for event in events:
+        passed += () if isinstance(event, Diagnostic) else holding.passed(event)
+    calls = [event for event in holding.held if isinstance(event, CallEvent)]
+    findings = [*review.broken_calls([*holding.held, *notes], parser, format.markup.call_markers)]
+    passed += [event for event in holding.release() if not (findings and event.broken)]
+    findings += [finding for event in calls for finding in review.guesses_in(event, parser.calls[event.offset])]
+    message = fold(passed, "eos")
+    return Rescued(message.reasoning, message.content, format, starts_in, calls, findings, notes)

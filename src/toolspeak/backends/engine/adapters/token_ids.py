@@ -1,0 +1,143 @@
+"""What vLLM and SGLang have in common: the prompt goes as token ids, which is the only way to keep its text inert."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from array import array
+from base64 import b64encode
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from toolspeak.backends.engine.adapters.cards import Card, Cards
+from toolspeak.backends.engine.protocol import Generation, Output, Piece, images_in, is_barred, tokens_read
+from toolspeak.backends.transport import EngineClient
+from toolspeak.conversation import Image, Sampling, TokenScore
+from toolspeak.errors import ContextOverflowError, EngineUnavailableError, RequestError
+
+_REMEMBERED_TOKENS = 1 << 20
+
+
+class TokenIdEngine(ABC):
+    def __init__(self, client: EngineClient) -> None:
+        self._client = client
+        self._card = Card("")
+        self._context: int | None = None
+        self._special: dict[int, str] = {}
+        self._recent: OrderedDict[str, Sequence[int]] = OrderedDict()
+        self._recent_size = 0
+        self._image_placeholder = ""
+
+    @abstractmethod
+    async def _tokenize(self, texts: list[str], add_special_tokens: bool = False) -> list[list[int]]: ...
+
+    async def identity(self) -> Card:
+        cards = (await self._client.call("/v1/models", Cards)).data
+        if not cards:
+            raise EngineUnavailableError(f"the engine at {self._client.url} has no model yet")
+        return cards[0]
+
+    async def special_tokens(self, candidates: Iterable[str]) -> set[str]:
+        texts = sorted(set(candidates))
+        self._special = {
+            ids[0]: text for text, ids in zip(texts, await self._tokenize(texts), strict=True) if len(ids) == 1
+        }
+        return set(self._special.values())
+
+    async def own_prompt(self, variables: Mapping[str, Any]) -> str | None:
+        return None
+
+    async def is_busy(self) -> bool:
+        return False
+
+    @abstractmethod
+    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]: ...
+
+    @abstractmethod
+    async def _why_it_takes_no_images(self) -> str: ...
+
+    async def why_blind(self, placeholder: str) -> str:
+        self._image_placeholder = placeholder
+        return await self._why_it_takes_no_images() if placeholder else "its template has no place for images"
+
+    async def count_tokens(self, segments: Sequence[str | Image]) -> int:
+        if images_in(segments):
+            # Only the model's processor knows how many tokens a placeholder becomes.
+            return await tokens_read(self.generate(Generation(segments, Sampling(), 1, None, ())))
+        return len(await self._ids(segments))
+
+    async def _ids(self, parts: Sequence[str | Image]) -> list[int]:
+        """From turn to turn only the last segment changes, so the others are remembered."""
+        segments = [part if isinstance(part, str) else self._image_placeholder for part in parts]
+        known = {text: self._recent[text] for text in segments if text in self._recent}
+        new = [text for text in dict.fromkeys(segments) if text not in known]
+        known |= {
+            text: array("I", ids) for text, ids in zip(new, await self._tokenize(new) if new else (), strict=True)
+        }
+        for text, ids in known.items():
+            self._recent_size += len(ids) - len(self._recent.pop(text, ()))
+            self._recent[text] = ids
+        while self._recent_size > _REMEMBERED_TOKENS:
+            self._recent_size -= len(self._recent.popitem(last=False)[1])
+        return list(chain.from_iterable(known[text] for text in segments))
+
+    async def _prompt(self, generation: Generation) -> tuple[list[int], int]:
+        """The ids, and an output limit that fits beside them: these engines refuse one that does not."""
+        ids = await self._ids(generation.segments)
+        context = self._context
+        if context and len(ids) + 1 >= context:
+            raise ContextOverflowError(len(ids), context)
+        return ids, min(generation.max_tokens, context - len(ids) - 1) if context else generation.max_tokens
+
+    async def _bos_token(self, text_field: str) -> str:
+        """What the tokenizer would put first. With ids nothing is added, so the template has to write it."""
+        (plain,), (marked,) = await asyncio.gather(
+            self._tokenize(["a"]), self._tokenize(["a"], add_special_tokens=True)
+        )
+        if marked[:1] == plain[:1]:
+            return ""
+        body = {"model": self._card.id, "tokens": marked[:1], "skip_special_tokens": False}
+        return str((await self._client.optional("/detokenize", dict[str, Any], body) or {}).get(text_field) or "")
+
+    def _pieces(self, text: str, ids: Sequence[int], generated: int, scores: Sequence[TokenScore]) -> Iterator[Piece]:
+        """One event can hold several tokens; the special ones are split off."""
+        first = 0
+        for place, token in enumerate(ids):
+            if (special := self._special.get(token)) and special in text:
+                before, _, text = text.partition(special)
+                yield Piece(before, generated, "", tuple(scores[first:place]))
+                yield Piece(special, generated, "control" if is_barred(special) else "special")
+                first = place + 1
+        yield Piece(text, generated, "", tuple(scores[first:]))
+
+
+def sampling_fields(generation: Generation) -> dict[str, Any]:
+    """A sampler that nobody chose is left to the engine, which knows the model's files and is otherwise neutral."""
+    sampling = generation.sampling
+    fields = {name: value for name, value in sampling.chosen.items() if name not in ("seed", "logit_bias")}
+    if sampling.top_p is not None:
+        fields["top_p"] = max(sampling.top_p, 1e-6)
+    if sampling.top_k is not None:
+        fields["top_k"] = sampling.top_k or -1
+    if sampling.repetition_penalty == 0:
+        fields["repetition_penalty"] = 1.0
+    if sampling.logit_bias:
+        if texts := [token for token, _ in sampling.logit_bias if isinstance(token, str)]:
+            raise RequestError(f"on this engine the keys of logit_bias must be token ids, not {texts[0]!r}")
+        fields["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias}
+    return {
+        **fields,
+        "ignore_eos": generation.ignore_eos,
+        "skip_special_tokens": False,
+        "spaces_between_special_tokens": False,
+    }
+
+
+def least_tokens(generation: Generation, max_tokens: int) -> int:
+    least: int = generation.own_fields.get("min_tokens", 0)
+    return min(max(least, int(not generation.first_token_may_end)), max_tokens)
+
+
+def data_url(image: Image) -> str:
+    """Never bare base64: a JPEG's begins with a slash, and SGLang would open that as a path."""
+    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"

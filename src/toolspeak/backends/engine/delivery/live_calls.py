@@ -1,0 +1,99 @@
+"""Sends calls out as they are written. What has gone out cannot be written again, so it is checked before it is closed.
+
+This only watches: each call still passes through the delivery, and is reviewed with its turn. A call goes out live only
+if all before it did. Any other is held as usual, and can be retried.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from toolspeak.backends.engine.delivery.stages import Delivery
+from toolspeak.backends.engine.plan import Plan
+from toolspeak.conversation import ArgumentsDelta, CallBegun, CallEnded, ReplyEvent
+from toolspeak.events import CallDelta, CallEvent, Diagnostic, Parsed, ToolCall, new_id
+from toolspeak.parsing.parser import StreamParser
+from toolspeak.turns import review
+
+
+class LiveCalls:
+    def __init__(self, plan: Plan, delivery: Delivery) -> None:
+        self.begun: dict[int, CallBegun] = {}
+        """By offset."""
+        self.open_at: int | None = None
+        """The call that has begun and is not closed."""
+        self.has_failed = False
+        """That call never will be."""
+        self._plan = plan
+        self._delivery = delivery
+        self._held_tools = {tool.name for tool in plan.request.tools if not tool.may_stream}
+        self._sent: list[str] = []
+        self._last_closed: ToolCall | None = None
+        self._echo: CallDelta | None = None
+        """The call being written, for as long as it is the same as the one before. A loop must not go out."""
+
+    def accept(self, event: Parsed, parser: StreamParser) -> Sequence[ReplyEvent]:
+        """In place of the delivery's `accept`."""
+        if isinstance(event, CallDelta):
+            if self._echo and self._echo.offset == event.offset and not event.name:
+                event = replace(self._echo, text=self._echo.text + event.text)
+            return self._begin(event, parser) if event.name else self._add(event)
+        if isinstance(event, CallEvent) and event.offset in self.begun:
+            event = replace(event, call=replace(event.call, id=self.begun[event.offset].id))
+            self._delivery.accept(event)
+            return self._close(event, parser) if event.offset == self.open_at else ()
+        if isinstance(event, Diagnostic) and event.kind == "broken-call" and event.offset == self.open_at:
+            self.has_failed = True
+        return self._delivery.accept(event)
+
+    def release(self, calls: Sequence[CallEvent]) -> list[ReplyEvent]:
+        """In place of the delivery's `release`."""
+        unsent = [event for event in calls if event.offset not in self.begun]
+        has_text = any(not isinstance(event, CallEvent) and event.text.strip() for event in self._delivery.held)
+        # Messages would have to close an open call's block to begin another, and mere layout is not worth one.
+        if self.open_at is not None or (self.begun and not unsent and not has_text):
+            return []
+        return [*self._delivery.release(unsent)]
+
+    def _begin(self, first: CallDelta, parser: StreamParser) -> Sequence[ReplyEvent]:
+        if first.offset in self.begun:  # The turn is being parsed again.
+            return self._delivery.hold_from_here()
+        self._echo = first if self._may_repeat(first) else None
+        if self._echo or not self._may_begin(first.name, parser):
+            return ()
+        begun = self.begun[first.offset] = CallBegun(new_id("call_"), first.name, first.text)
+        self.open_at, self._sent = first.offset, [first.text]
+        return [*self._delivery.hold_from_here(), begun]
+
+    def _may_repeat(self, so_far: CallDelta) -> bool:
+        last = self._last_closed if self._plan.ends_loops else None
+        return last is not None and last.name == so_far.name and last.arguments.startswith(so_far.text)
+
+    def _may_begin(self, name: str, parser: StreamParser) -> bool:
+        delivery = self._delivery
+        if self.open_at is not None or delivery.stop_string or delivery.has_looped or name in self._held_tools:
+            return False
+        if self.begun and not self._plan.request.tool_choice.parallel:
+            return False
+        broken = {note.offset for note in delivery.diagnostics if note.kind == "broken-call"}
+        whole = {event.offset for event in delivery.held if isinstance(event, CallEvent)}
+        earlier = whole | {
+            offset for offset, call in parser.calls.items() if offset in broken and call.channel == "content"
+        }
+        return earlier <= self.begun.keys()
+
+    def _add(self, delta: CallDelta) -> Sequence[ReplyEvent]:
+        if delta.offset != self.open_at:
+            return ()
+        self._sent.append(delta.text)
+        return (ArgumentsDelta(delta.text),)
+
+    def _close(self, event: CallEvent, parser: StreamParser) -> Sequence[ReplyEvent]:
+        call, sent = event.call, "".join(self._sent)
+        is_as_sent = call.name == self.begun[event.offset].name and call.arguments.startswith(sent)
+        if not is_as_sent or any(finding.fatal for finding in review.review_call(event, parser, self._plan)):
+            self.has_failed = True
+            return ()
+        self.open_at, self._last_closed = None, call
+        self._delivery.sent.append(event)
+        return ArgumentsDelta(call.arguments[len(sent) :]), CallEnded(call)

@@ -1,0 +1,76 @@
+"""Tells a frozen engine from a busy one, and says so when either has been silent for long.
+
+A busy engine may send nothing for an hour, but it answers some route that needs no model. No turn is given up here: an
+engine that was stopped or swapped out may go on.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from time import monotonic
+
+from toolspeak.backends.engine.loader import LONGEST_CHECK
+from toolspeak.backends.transport import EngineClient
+from toolspeak.diagnosis.advice import problem
+from toolspeak.diagnosis.problems import LONG_SILENCE
+from toolspeak.errors import ToolspeakError
+from toolspeak.journal.record import Problem
+
+log = logging.getLogger("toolspeak")
+
+CHECK_EVERY = 5
+
+
+class Vigil:
+    def __init__(self, client: EngineClient) -> None:
+        # Asking llama-swap through a model's address would load that model.
+        self._client = inside[0] if (inside := client.out_of_swap()) else client
+        self._was_frozen = False
+
+    @property
+    def finding(self) -> str:
+        silent = monotonic() - self._client.pulse.heard_at
+        return (
+            f"the engine at {self._client.url} seems frozen: it answers no route, and was last heard {silent:.0f} s ago"
+        )
+
+    @property
+    def problems(self) -> list[Problem]:
+        """As last seen."""
+        return [self._problem] if self._was_frozen else []
+
+    @property
+    def _problem(self) -> Problem:
+        return problem("engine-frozen", error=self.finding)
+
+    async def is_frozen(self, asked_at: float) -> bool:
+        """`asked_at` is when it was asked for its models."""
+        if self._client.pulse.heard_at < asked_at:
+            await self._ask("/health")
+        is_frozen = self._client.pulse.heard_at < asked_at
+        if is_frozen and not self._was_frozen:
+            log.warning("%s %s", self._problem.cause, self._problem.cure)
+        elif self._was_frozen and not is_frozen:
+            log.info("The engine at %s answers again", self._client.url)
+        self._was_frozen = is_frozen
+        return is_frozen
+
+    async def keep(self) -> None:
+        pulse, report_at = self._client.pulse, LONG_SILENCE
+        while True:
+            await asyncio.sleep(CHECK_EVERY)
+            if pulse.silent_seconds < CHECK_EVERY:
+                report_at = LONG_SILENCE
+                if not (self._was_frozen and monotonic() - pulse.heard_at < CHECK_EVERY):
+                    continue
+            asked_at = monotonic()
+            await self._ask("/v1/models")
+            if not await self.is_frozen(asked_at) and pulse.silent_seconds >= report_at:
+                report_at *= 2
+                message = "The engine at %s answers, but has sent nothing of its turns for %d s"
+                log.info(message, self._client.url, pulse.silent_seconds)
+
+    async def _ask(self, path: str) -> None:
+        with suppress(TimeoutError, ToolspeakError):
+            async with asyncio.timeout(LONGEST_CHECK), self._client.exchange(path, None, {}):
+                pass

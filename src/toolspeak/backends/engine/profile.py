@@ -1,0 +1,191 @@
+"""Brings an engine, a template and a format together as the model that is being served."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import get_args
+
+from toolspeak.backends.engine.protocol import Engine, ModelFacts
+from toolspeak.conversation import ChatMessage, Effort, Request, Sampling, Thinking
+from toolspeak.errors import SetupError
+from toolspeak.formats import FORMATS, GENERIC, is_built_in, name_of
+from toolspeak.formats.description import Format
+from toolspeak.journal.record import Author
+from toolspeak.learning.choice import Choice, check_vocabulary, choose_format
+from toolspeak.models.added_tokens import find_added_tokens
+from toolspeak.models.generation_config import configured_sampling
+from toolspeak.models.templates import FoundTemplate, find_template
+from toolspeak.prompt.renderer import Renderer
+from toolspeak.prompt.template import ChatTemplate, probing
+from toolspeak.prompt.traits import token_shaped_text
+
+log = logging.getLogger("toolspeak")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    format: Format | None = None
+    template: FoundTemplate | None = None
+    template_place: str = ""
+    name: str | None = None
+    file: Path | None = None
+    """The GGUF, if toolspeak started the engine."""
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """All that a turn needs to know of its model."""
+
+    facts: ModelFacts
+    name: str
+    format: Format
+    origin: str
+    """Where the format came from."""
+    renderer: Renderer
+    plain_renderer: Renderer | None
+    """Where the model has another template for conversations without tools."""
+    configured_sampling: Sampling
+    why_blind: str
+    """Empty if it sees images."""
+
+    @cached_property
+    def format_name(self) -> str:
+        """By which the library knows it."""
+        return self.format.name if is_built_in(self.format) else name_of(self.format)
+
+    @property
+    def author(self) -> Author:
+        return Author(self.name, self.format.name, self.facts.name)
+
+    @property
+    def described_format(self) -> str:
+        return f"format {self.format.name}" + (f", {self.origin}" if self.origin != self.format.name else "")
+
+    def renderer_for(self, request: Request) -> Renderer:
+        uses_tools = request.tools or any(message.calls for message in request.history)
+        return self.renderer if uses_tools else self.plain_renderer or self.renderer
+
+
+async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
+    facts = await engine.facts()
+    found = options.template or await asyncio.to_thread(_engines_template, facts)
+    choice, in_template = await asyncio.to_thread(_study, found.source, options.format)
+    format = choice.format
+    bos, eos = facts.bos_token or found.bos_token, facts.eos_token or found.eos_token
+    telling = [token for known in FORMATS.values() for token in known.own_tokens]
+    candidates = [*telling, *format.markers, *format.other_tokens, *in_template, bos, eos]
+    tokens = await engine.special_tokens(filter(None, candidates))
+    try:
+        if not (options.template and options.format):
+            check_vocabulary(found.source, tokens)
+    except SetupError:
+        if options.template or not options.file:
+            raise
+        # An engine that cannot parse a model's template reports a stock one instead.
+        own = await asyncio.to_thread(_own_template, options.file, found)
+        return await load_model(engine, replace(options, template=own))
+
+    added = facts.added_tokens or found.special_tokens
+    if facts.repository and not added:
+        added = await asyncio.to_thread(_added_tokens, options.template_place, facts.repository)
+
+    def renderer_of(source: str) -> Renderer:
+        return Renderer(source, format, bos, eos, [*tokens, *added])
+
+    renderer = await asyncio.to_thread(renderer_of, found.source)
+    plain_renderer = await asyncio.to_thread(renderer_of, found.plain_source) if found.plain_source else None
+    # A syntax is shared by models with different turn markers, and only the template knows those.
+    between_turns = sorted(token for token in tokens if token in renderer.traits.between_turns)
+    for assumption in choice.assumed:
+        log.warning("Assumed: %s.", assumption)
+    name, format = options.name or facts.name, format.with_end_tokens([*between_turns, eos])
+    if facts.defaults.thinking.enabled is None:
+        seen, told = await thinking_of(engine, renderer), facts.defaults.thinking
+        facts = replace(
+            facts, defaults=replace(facts.defaults, thinking=Thinking(seen.enabled, seen.effort, told.budget))
+        )
+    places = (facts.repository or "", str(options.file or facts.weights_file), options.template_place)
+    configured = await asyncio.to_thread(configured_sampling, *places)
+    why_blind = await engine.why_blind(renderer.traits.image_placeholder)
+    return ServedModel(facts, name, format, choice.origin, renderer, plain_renderer, configured, why_blind)
+
+
+def _study(source: str, given: Format | None) -> tuple[Choice, list[str]]:
+    """The template's format, and what may be its special tokens."""
+    if given is None:
+        choice = choose_format(source)
+    else:
+        choice = Choice(given, "generic" if given == GENERIC else "built in" if is_built_in(given) else "from a file")
+    with probing():
+        return choice, sorted(token_shaped_text(ChatTemplate(source)))
+
+
+def _engines_template(facts: ModelFacts) -> FoundTemplate:
+    if facts.tool_template:
+        return FoundTemplate(facts.tool_template, plain_source=facts.template or "")
+    if facts.template:
+        return FoundTemplate(facts.template)
+    if facts.template_file and Path(facts.template_file).is_file():
+        return find_template(facts.template_file)
+    if facts.template_file:
+        log.warning(
+            "The engine was started with the template %s, which is no file here. The model's own is used instead; "
+            "pass a copy with --template.",
+            facts.template_file,
+        )
+    reason = "the engine has no chat template for this model"
+    if facts.repository:
+        try:
+            return find_template(facts.repository)
+        except SetupError as error:
+            reason += f", and {error}"
+    raise SetupError(f"{reason}; pass one with --template")
+
+
+def _added_tokens(template_place: str, repository: str) -> tuple[str, ...]:
+    """For an engine that neither lists its special tokens nor can be searched for them."""
+    with suppress(SetupError):
+        if template_place and (tokens := find_added_tokens(template_place)):
+            return tokens
+    try:
+        return find_added_tokens(repository)
+    except SetupError as error:
+        log.warning(
+            "Only the special tokens of the template are kept out of users' text, since %s. "
+            "Pass the model's folder or repository with --template.",
+            error,
+        )
+        return ()
+
+
+def _own_template(file: Path, otherwise: FoundTemplate) -> FoundTemplate:
+    try:
+        return find_template(str(file))
+    except SetupError:
+        return otherwise
+
+
+async def thinking_of(engine: Engine, renderer: Renderer) -> Thinking:
+    """The hint with which the engine writes the prompt that it writes with none, if that hint makes a difference."""
+
+    def ours(hint: Thinking) -> str:
+        return renderer.render(Request((ChatMessage("user", ("a",)),), thinking=hint)).masked
+
+    async def its(hint: Thinking) -> str | None:
+        return await engine.own_prompt(controls.variables(hint, {}))
+
+    controls = renderer.traits.controls
+    if not (controls.has_switch or controls.efforts) or (unhinted := await its(Thinking())) is None:
+        return Thinking()
+    efforts = [Thinking(True, effort) for effort in get_args(Effort) if controls.efforts]
+    prompts = {hint: await its(hint) for hint in (*efforts, Thinking(True), Thinking(False))}
+    # An engine that ignores the variables writes one prompt for all.
+    if len(set(prompts.values())) < 2:
+        return Thinking()
+    fitting = [hint for hint, prompt in prompts.items() if prompt == unhinted]
+    efforts_matter = len({prompts[hint] for hint in efforts}) > 1
+    hint = next((hint for hint in fitting if efforts_matter or not hint.effort), Thinking())
+    return hint if ours(hint) != ours(Thinking()) else Thinking()

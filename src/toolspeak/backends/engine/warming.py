@@ -1,0 +1,99 @@
+"""Has an idle engine read what the next prompt will begin with, and gets out of the way of any real request."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from time import monotonic
+from typing import NamedTuple
+
+from toolspeak.backends.engine import follow_up
+from toolspeak.backends.engine.protocol import Engine, Generation
+from toolspeak.backends.engine.turn import Turn
+from toolspeak.concurrency import in_a_thread
+from toolspeak.errors import ToolspeakError
+
+log = logging.getLogger("toolspeak")
+
+AwakeEngine = Callable[[], Awaitable[Engine | None]]
+
+_NOTICES_WITHIN = 1.5
+"""Seconds. llama-server looks once a second for whether a client has left."""
+
+
+class _Answer(NamedTuple):
+    turn: Turn
+    awake_engine: AwakeEngine
+
+
+class Warming:
+    def __init__(self) -> None:
+        self._requests = 0
+        self._waiting: _Answer | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._reading: Engine | None = None
+        self._interrupted: tuple[Engine, float] | None = None
+
+    @contextmanager
+    def held_off(self) -> Iterator[None]:
+        """For the length of a real request."""
+        self._stop()
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            if self._waiting and not self._requests:
+                self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
+
+    def after(self, awake_engine: AwakeEngine, turn: Turn) -> None:
+        """Of answers that end together the longest counts, since agents make titles and the like on the side."""
+        if not self._waiting or turn.usage.prompt_tokens >= self._waiting.turn.usage.prompt_tokens:
+            self._waiting = _Answer(turn, awake_engine)
+
+    async def made_way(self) -> None:
+        """A request that came while the slot was still at work would be given another, with nothing in its cache."""
+        while self._interrupted:
+            engine, interrupted_at = self._interrupted
+            has_noticed = monotonic() - interrupted_at > _NOTICES_WITHIN
+            # The engine answers between batches, so the last answer comes when the slot is free.
+            if not await engine.is_busy() or has_noticed:
+                self._interrupted = None
+            else:
+                await asyncio.sleep(0.05)
+
+    async def close(self) -> None:
+        self._stop()
+        if self._task:
+            await asyncio.wait([self._task])
+
+    def _stop(self) -> None:
+        if self._reading:
+            self._interrupted = self._reading, monotonic()
+        if self._task:
+            self._task.cancel()
+        self._waiting = self._reading = None
+
+    async def _warm(self, answer: _Answer) -> None:
+        turn_id = answer.turn.plan.request.id
+        try:
+            if not (generation := await in_a_thread(follow_up.warming, answer.turn)):
+                return
+            while (engine := await answer.awake_engine()) and await engine.is_busy():
+                await asyncio.sleep(1)
+            if engine:
+                log.info(
+                    "turn %s: warmed the cache for a follow-up in %.1fs", turn_id, await self._read(engine, generation)
+                )
+        except ToolspeakError as error:
+            log.warning("turn %s: could not warm the cache: %s", turn_id, error)
+
+    async def _read(self, engine: Engine, generation: Generation) -> float:
+        self._reading, began = engine, monotonic()
+        try:
+            async with aclosing(engine.generate(generation)) as outputs:
+                async for _ in outputs:
+                    pass
+        finally:
+            self._reading = None
+        return monotonic() - began

@@ -1,0 +1,46 @@
+"""A turn as a case: one line that `toolspeak parse --case` replays, and that the tests can take as it is."""
+
+from typing import Any
+
+import msgspec
+
+from toolspeak.conversation import read_tools
+from toolspeak.events import Stop
+from toolspeak.formats import format_named
+from toolspeak.journal.sqlite.journal import StoredTurn
+from toolspeak.parsing.parser import StreamParser
+
+
+def stop_of(turn: StoredTurn) -> Stop | None:
+    """None if the model had not stopped."""
+    return turn.details.stop if turn.summary.finish_reason or turn.summary.outcome == "model_error" else None
+
+
+def as_case(turn: StoredTurn) -> dict[str, Any]:
+    """`expect` is what the parser reads now, for the reporter to correct."""
+    details, tools = turn.details, msgspec.json.decode(turn.prompt.tools) if turn.prompt else []
+    format = format_named(details.format)
+
+    def read(output: str, stop: Stop | None) -> dict[str, Any]:
+        parser = StreamParser(format, read_tools(tools), details.starts_in)
+        parser.feed(output)
+        parser.finish(stop or "length")
+        assert parser.message
+        message = parser.message
+        calls = [{"name": call.name, "arguments": _on_one_line(call.arguments)} for call in message.tool_calls]
+        expect = {"reasoning": message.reasoning.strip(), "content": message.content.strip(), "tool_calls": calls}
+        return {"output": output, "stop": stop, "expect": {**expect, "finish_reason": stop and message.finish_reason}}
+
+    return {
+        "id": f"{format.name}-{turn.summary.id[:8]}",
+        "format": details.format,
+        "starts_in": details.starts_in,
+        "tools": tools,
+        **read(details.output, stop_of(turn)),
+        "why": turn.summary.ending + ("" if turn.prompt else " Its tools are no longer in the journal."),
+        **({"attempts": [read(output, "eos") for output in details.attempts]} if details.attempts else {}),
+    }
+
+
+def _on_one_line(valid_json: str) -> msgspec.Raw:
+    return msgspec.Raw(valid_json.replace("\n", " ").replace("\r", " "))

@@ -1,0 +1,177 @@
+"""Says how a turn ended, or how it stands, and what is wrong with it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from toolspeak.backends.engine.protocol import EngineDiedError
+from toolspeak.conversation import Finished, Request
+from toolspeak.diagnosis.advice import problem
+from toolspeak.errors import (
+    ContextOverflowError,
+    EngineError,
+    EngineUnavailableError,
+    LiveCallError,
+    ModelError,
+    NoCreditError,
+    RateLimitError,
+    RequestError,
+    SetupError,
+    StalledError,
+    ToolspeakError,
+    UpstreamKeyError,
+    UpstreamStalledError,
+)
+from toolspeak.events import DiagnosticKind
+from toolspeak.journal.record import Problem
+from toolspeak.turns import repetition
+from toolspeak.turns.progress import Standing, Visit
+
+LONG_SILENCE = 120
+"""In seconds. On CPUs one batch of a prompt can take nearly that."""
+
+_KIND_OF_ERROR: dict[type[BaseException], str] = {
+    ContextOverflowError: "prompt-too-long",
+    RequestError: "refused",
+    UpstreamStalledError: "upstream-stalled",
+    UpstreamKeyError: "upstream-key",
+    NoCreditError: "no-credit",
+    RateLimitError: "rate-limit",
+    EngineUnavailableError: "engine-down",
+    EngineDiedError: "engine-died",
+    EngineError: "engine-failed",
+    StalledError: "stalled",
+    LiveCallError: "live-call-failed",
+    ModelError: "retries-failed",
+    SetupError: "setup",
+    Exception: "bug",
+}
+_PROBLEMS_IN_THEMSELVES = ("crowded", "grammar-refused", "grammar-ignored", "unchecked")
+_GROUPS: dict[DiagnosticKind, str] = {
+    "retry": "retries",
+    "stall": "retries",
+    "repair": "repairs",
+    "guess": "repairs",
+    "call-in-reasoning": "repairs",
+    "rescued": "repairs",
+    "history": "repairs",
+    "tool-simplified": "repairs",
+}
+
+
+class Ending(NamedTuple):
+    outcome: str
+    sentence: str
+    problems: list[Problem]
+
+
+def group_of(kind: DiagnosticKind) -> str:
+    return _GROUPS.get(kind, "notes")
+
+
+def tally(standing: Standing) -> dict[str, int]:
+    return dict(Counter(group_of(note.kind) for note in standing.diagnostics))
+
+
+def so_far(visit: Visit, request: Request, standing: Standing) -> Ending:
+    doing = _doing(visit, standing, "is")
+    problems = [*_silence(visit), *_problems(request, standing, _facts(visit, standing))]
+    return Ending("running", f"{doing[0].upper()}{doing[1:]}.", problems)
+
+
+def ending_of(visit: Visit, request: Request | None, standing: Standing, error: BaseException | None) -> Ending:
+    facts, outcome = _facts(visit, standing), "hung_up"
+    if isinstance(error, Exception):
+        outcome = f"{error.fault if isinstance(error, ToolspeakError) else 'gateway'}_error"
+        first = [_failure(error, facts)]
+    elif not standing.finished:
+        outcome = "shut_down" if visit.cut_off == "shut-down" else outcome
+        first = [problem(visit.cut_off or "client-left", **facts), *_silence(visit)]
+    else:
+        outcome = standing.finished.message.finish_reason
+        first = [problem(_limit_reached(standing), **facts)] if outcome == "length" and standing.limit != 0 else []
+    problems = [*first, *(_problems(request, standing, facts) if request else ())]
+    failure = next((found for found in problems if found.is_failure), None)
+    return Ending(outcome, failure.cause if failure else _sound_ending(standing), problems)
+
+
+def _facts(visit: Visit, standing: Standing) -> dict[str, object]:
+    attempts = 1 + tally(standing).get("retries", 0)
+    return {
+        "server": visit.server,
+        "seconds": round(time.time() - visit.started),
+        "doing": _doing(visit, standing, "was"),
+        "prompt": standing.usage.prompt_tokens,
+        "generated": standing.usage.completion_tokens,
+        "limit": standing.limit,
+        "context": standing.context or "an unknown number of",
+        "attempts": f"{attempts} attempt{'s' * (attempts > 1)}",
+        "temperature": "unset" if standing.temperature is None else f"{standing.temperature:g}",
+    }
+
+
+def _doing(visit: Visit, standing: Standing, is_or_was: str) -> str:
+    if standing.writing:
+        what = {"reasoning": "its reasoning", "content": "its answer", "call": "a call"}[standing.writing]
+        return f"the model {is_or_was} writing {what}"
+    if read := standing.progress:
+        return f"the engine {is_or_was} reading the prompt, at {read.processed:,} of {read.total:,} tokens"
+    return f"the {visit.server} {is_or_was} reading the prompt or busy with other turns"
+
+
+def _failure(error: Exception, facts: dict[str, object]) -> Problem:
+    kind = next(kind for error_type, kind in _KIND_OF_ERROR.items() if isinstance(error, error_type))
+    if isinstance(error, ContextOverflowError):
+        facts = facts | {"prompt": error.tokens or "too many", "context": error.limit or "fewer"}
+    return problem(kind, **facts, error=type(error).__name__ if kind == "bug" else str(error).rstrip("."))
+
+
+def _limit_reached(standing: Standing) -> str:
+    assert standing.finished
+    if not standing.finished.is_context_full:
+        return f"{standing.limit_of}-limit"
+    # An engine does not say which of its two limits it stopped at.
+    used = standing.usage.prompt_tokens + standing.usage.completion_tokens
+    return "context-full" if standing.context and used > standing.context * 0.9 else "engine-limit"
+
+
+def _silence(visit: Visit) -> list[Problem]:
+    silence = round(time.time() - visit.heard_at)
+    return [problem("engine-silent", silence=silence, server=visit.server)] if silence >= LONG_SILENCE else []
+
+
+def _problems(request: Request, standing: Standing, facts: dict[str, object]) -> Iterator[Problem]:
+    """Apart from how the turn ended."""
+    kinds, finished = {note.kind for note in standing.diagnostics}, standing.finished
+    if finished and kinds & {"invalid-call", "invalid-answer"}:
+        names = ", ".join(_undeclared(request, finished))
+        yield problem("undeclared-tool" if names else "invalid-output", **facts, names=names)
+    for note in standing.diagnostics:
+        # One without text is a loop in the history, which this turn may have left.
+        if note.kind == "loop" and (
+            note.text or not (finished and repetition.leaves(request.history, finished.message))
+        ):
+            yield problem("loop", **facts, loop=note.message[0].upper() + note.message[1:])
+    if standing.cache_miss:
+        yield standing.cache_miss
+    yield from (problem(kind) for kind in _PROBLEMS_IN_THEMSELVES if kind in kinds)
+
+
+def _undeclared(request: Request, finished: Finished) -> list[str]:
+    offered = {tool.name for tool in request.tool_choice.among(request.tools)}
+    return [call.name for call in finished.message.tool_calls if call.name not in offered]
+
+
+def _sound_ending(standing: Standing) -> str:
+    assert standing.finished
+    message = standing.finished.message
+    if message.finish_reason == "length":
+        return "The client asked only for the prompt to be read."
+    if message.tool_calls:
+        return f"The model called {', '.join(call.name for call in message.tool_calls)}."
+    if standing.finished.stop_string:
+        return "The model wrote one of the client's stop strings."
+    if any(note.kind == "role-marker" for note in standing.diagnostics):
+        return "The model began to write someone else's message, which ended its turn."
+    return "The model chose to stop with an answer and no call."

@@ -1,0 +1,1 @@
+"""The journal in SQLite, in a file or in memory."""

@@ -1,0 +1,81 @@
+"""The journal's prompts, each stored as what it adds to the previous one of its conversation."""
+
+import sqlite3
+from dataclasses import dataclass
+
+from toolspeak.text import shared_length
+
+SCHEMA = """
+CREATE TABLE prompts (
+    turn INTEGER PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    conversation TEXT NOT NULL,
+    shared INTEGER NOT NULL,
+    rest BLOB NOT NULL,
+    tools BLOB
+);
+CREATE INDEX prompts_by_conversation ON prompts (conversation, turn);
+"""
+
+
+@dataclass(frozen=True)
+class StoredPrompt:
+    text: str
+    tools: bytes
+
+
+class StoredPrompts:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def add(self, turn: int, conversation: str, prompt: str, tools: bytes) -> None:
+        previous, previous_tools = self._latest(conversation, turn)
+        data = prompt.encode()
+        shared = shared_length(previous, data)
+        row = [turn, conversation, shared, data[shared:], None if tools == previous_tools else tools]
+        self._database.execute("INSERT INTO prompts VALUES (?, ?, ?, ?, ?)", row)
+
+    def get(self, turn: int, conversation: str) -> StoredPrompt | None:
+        if not self._database.execute("SELECT 1 FROM prompts WHERE turn = ?", [turn]).fetchone():
+            return None
+        text, tools = self._latest(conversation, turn)
+        return StoredPrompt(text.decode(), tools)
+
+    def size(self) -> int:
+        return int(
+            self._database.execute("SELECT total(length(rest)) + total(length(tools)) FROM prompts").fetchone()[0]
+        )
+
+    def evict(self) -> bool:
+        """Drop all the prompts of the least recently used conversation that has any, but never the newest prompt."""
+        oldest = (
+            "SELECT id FROM conversations WHERE EXISTS (SELECT 1 FROM prompts WHERE conversation = id) "
+            "AND id != (SELECT conversation FROM prompts ORDER BY turn DESC LIMIT 1) ORDER BY used LIMIT 1"
+        )
+        dropped = self._database.execute(f"DELETE FROM prompts WHERE conversation = ({oldest})").rowcount
+        return dropped > 0 or self.keep_only_the_newest()
+
+    def keep_only_the_newest(self) -> bool:
+        """Whether there were others."""
+        rows = self._database.execute("SELECT turn, conversation FROM prompts ORDER BY turn DESC LIMIT 2").fetchall()
+        if len(rows) < 2:
+            return False
+        turn, conversation = rows[0]
+        text, tools = self._latest(conversation, turn)
+        self._database.execute("DELETE FROM prompts")
+        self.add(turn, conversation, text.decode(), tools)
+        return True
+
+    def _latest(self, conversation: str, up_to: int) -> tuple[bytes, bytes]:
+        """The last prompt up to that turn and its tools, put together backwards from the parts still needed."""
+        query = "SELECT shared, rest, tools FROM prompts WHERE conversation = ? AND turn <= ? ORDER BY turn DESC"
+        parts: list[bytes] = []
+        missing: int | None = None
+        found_tools = b""
+        for shared, rest, tools in self._database.execute(query, [conversation, up_to]):
+            if missing is None or shared < missing:
+                parts.append(rest if missing is None else rest[: missing - shared])
+                missing = shared
+            found_tools = found_tools or tools or b""
+            if not missing and found_tools:
+                break
+        return b"".join(reversed(parts)), found_tools

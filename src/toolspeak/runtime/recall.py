@@ -1,0 +1,105 @@
+"""Gives the model back what it wrote, where a client has dropped its reasoning or respelled its text or arguments.
+
+That keeps the model's train of thought and the engine's prefix cache. What the client really changed stays changed.
+"""
+
+import json
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolspeak.conversation import ChatMessage, OwnCall, Request, Tool
+from toolspeak.events import ToolCall
+from toolspeak.journal.record import Author, WrittenTurn
+from toolspeak.journal.sqlite.journal import Found, Journal
+from toolspeak.prompt.history import split_thought
+
+
+def answer_key(history: Sequence[ChatMessage], content: str) -> str:
+    """Chat carries no id back for a plain answer. This places one in its conversation, but never recalls it."""
+    asked = next((entry.text for entry in reversed(history) if entry.role != "assistant"), "")
+    return "answer " + blake2b(f"{asked}\0{content.strip()}".encode(), digest_size=12).hexdigest()
+
+
+def retry_key(history: Sequence[ChatMessage]) -> str:
+    """A first step that failed has no id that comes back. This joins the client's next try to it."""
+    digest = blake2b(digest_size=12)
+    for entry in history:
+        digest.update(entry.text.encode() + b"\0")
+    return "request " + digest.hexdigest()
+
+
+def recall(request: Request, journal: Journal, model: Author) -> tuple[Request, str]:
+    """The request with what this model wrote restored in its history, and the conversation that it belongs to."""
+    history = list(request.history)
+    said = [index for index, entry in enumerate(history) if entry.role == "assistant"]
+    if not said:
+        return request, request.id
+    last_answer = answer_key(history[: said[-1]], history[said[-1]].text)
+    found = journal.find({last_answer, *(key for index in said for key in _ids(history[index]))})
+    conversation = found[last_answer].conversation if last_answer in found else request.id
+    tools = {tool.name: tool for tool in request.tools}
+    restored: set[str] = set()
+    for index in said:
+        turn: Found | None = next((found[key] for key in _ids(history[index]) if key in found), None)
+        conversation = turn.conversation if turn else conversation
+        if turn and turn.written.author and turn.written.author.is_same(model):
+            entry = split_thought(history[index], may_be_open=False)
+            history[index] = _restored(entry, turn.written, tools, is_first_part=turn.turn_id not in restored)
+            restored.add(turn.turn_id)
+    return replace(request, history=tuple(history)), conversation
+
+
+def _ids(entry: ChatMessage) -> list[str]:
+    return [key for key in (*(call.id for call in entry.calls), entry.turn_id) if key and " " not in key]
+
+
+def _restored(entry: ChatMessage, written: WrittenTurn, tools: dict[str, Tool], is_first_part: bool) -> ChatMessage:
+    own = {call.id: call for call in written.tool_calls}
+    calls = tuple(_own_if_same(call, own.get(call.id), tools.get(call.name)) for call in entry.calls)
+    changed = {call.id for call in calls if call != own.get(call.id)}
+    own_calls = {call.id: written.own_calls.get(call.id, OwnCall()) for call in calls if call.id not in changed}
+    # An upstream knows its call by the id and the signature, whatever the client did to the arguments.
+    own_calls |= {key: written.own_calls[key] for key in changed & written.own_calls.keys() if written.own_fields}
+    entry = replace(entry, calls=calls, own_calls=own_calls)
+    if not is_first_part:
+        return entry
+    # Clients that show only the start or the end of the reasoning replay that much of it.
+    reasoning = written.reasoning if entry.reasoning.strip() in written.reasoning else entry.reasoning
+    # Text that went out in several blocks comes back with line ends between them.
+    is_unchanged = "".join(entry.text.split()) == "".join(written.content.split())
+    content = (written.content,) if is_unchanged else entry.content
+    own_fields = {name: value for name, value in written.own_fields.items() if is_unchanged or name != "content"}
+    return replace(entry, reasoning=reasoning, content=content, own_fields=own_fields)
+
+
+def _own_if_same(replayed: ToolCall, own: ToolCall | None, tool: Tool | None) -> ToolCall:
+    if own is None or own.name != replayed.name or own.arguments == replayed.arguments:
+        return replayed
+    try:
+        same = _same(json.loads(own.arguments), json.loads(replayed.arguments), tool.parameters if tool else None)
+    except (ValueError, RecursionError):
+        return replayed
+    return own if same else replayed
+
+
+def _same(own: Any, replayed: Any, schema: Any) -> bool:
+    """Equal as JSON, apart from defaults that the client filled in from the schema."""
+    if isinstance(own, dict) and isinstance(replayed, dict):
+        properties = _member(schema, "properties")
+        return own.keys() <= replayed.keys() and all(
+            _same(own[key], value, _member(properties, key))
+            if key in own
+            else _same(_member(_member(properties, key), "default", missing=object()), value, None)
+            for key, value in replayed.items()
+        )
+    if isinstance(own, list) and isinstance(replayed, list):
+        items = _member(schema, "items")
+        return len(own) == len(replayed) and all(_same(a, b, items) for a, b in zip(own, replayed, strict=True))
+    return bool(own == replayed) and isinstance(own, bool) == isinstance(replayed, bool)
+
+
+def _member(value: Any, key: str, missing: object = None) -> Any:
+    return value.get(key, missing) if isinstance(value, dict) else missing

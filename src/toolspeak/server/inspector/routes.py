@@ -1,0 +1,123 @@
+"""The inspector's page, and the turns that it shows."""
+
+import asyncio
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import asdict
+
+from toolspeak.diagnosis.cases import as_case, stop_of
+from toolspeak.diagnosis.problems import group_of
+from toolspeak.diagnosis.prompt_difference import difference
+from toolspeak.errors import NotFoundError, RequestError
+from toolspeak.events import new_id
+from toolspeak.formats import format_named
+from toolspeak.journal.sqlite.journal import News, StoredTurn
+from toolspeak.journal.sqlite.prompts import StoredPrompt
+from toolspeak.runtime.recorder import Recorder
+from toolspeak.runtime.registry import Catalog
+from toolspeak.server.streaming import json_response
+
+_SCRIPTS = ("main", "gateway", "store", "place", "dom", "words", "list", "rows", "chart", "turn", "welcome")
+PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/inspector/style.css": ("style.css", "text/css"),
+    **{f"/inspector/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
+}
+MAX_LISTED = 1000
+_ID_LENGTH = len(new_id())
+
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+class Inspection:
+    def __init__(self, recorder: Recorder, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._recorder = recorder
+        self._journal = recorder.journal
+
+    def routes(self) -> list[web.RouteDef]:
+        data = [
+            web.get("/inspector/news", self._news),
+            web.get("/turns", self._list),
+            web.get("/turns/{id}", self._turn),
+            web.get("/turns/{id}/case", self._case),
+        ]
+        return [*data, *(web.get(path, self._file) for path in PAGE_FILES)]
+
+    async def _file(self, request: web.Request) -> web.Response:
+        name, kind = PAGE_FILES[request.path]
+        body = (files("toolspeak.server") / "inspector" / name).read_bytes()
+        return web.Response(body=body, content_type=kind, charset="utf-8", headers=_PAGE_HEADERS)
+
+    async def _list(self, request: web.Request) -> web.Response:
+        limit, before = request.query.get("limit", str(MAX_LISTED)), request.query.get("before")
+        if not (limit.isdecimal() and len(limit) < 5 and 0 < int(limit) <= MAX_LISTED):
+            raise RequestError(f"limit must be a number from 1 to {MAX_LISTED}; use `before` for older turns")
+        running = [] if before else self._recorder.running()
+        ended = await asyncio.to_thread(self._journal.summaries, int(limit), before)
+        ids = {summary.id for summary in ended}
+        return json_response([*(summary for summary in running if summary.id not in ids), *ended][: int(limit)])
+
+    async def _news(self, request: web.Request) -> web.Response:
+        """All that the page needs to stay current. It asks no engine, so it answers when none does."""
+        edition, after = request.query.get("edition", ""), request.query.get("after", "0")
+        if not (after.isdecimal() and len(after) < 19):
+            raise RequestError("after must be a number")
+        # A turn that ends between these two is in both, never in neither.
+        running = self._recorder.running()
+        ended = await asyncio.to_thread(self._journal.news, edition, int(after))
+        return json_response(
+            {
+                "ended": ended or News(edition, int(after), []),
+                "running": running,
+                "models": [offer.name for offer in self._catalog.offers()],
+                "problems": [problem for host in self._catalog.hosts for problem in host.vigil.problems],
+            }
+        )
+
+    async def _turn(self, request: web.Request) -> web.Response:
+        turn = await self._find(request)
+        format = format_named(turn.details.format) if turn.details.format else None
+        wants_prompt = request.query.get("prompt") != "0"
+        return json_response(
+            {
+                **asdict(turn.summary),
+                **asdict(turn.details),
+                "format": format.name if format else "",
+                "stop": stop_of(turn) if format else turn.details.stop,
+                "groups": {note.kind: group_of(note.kind) for note in turn.details.diagnostics},
+                "prompt": (turn.prompt.text if wants_prompt else "") if turn.prompt else None,
+                "difference": await asyncio.to_thread(self._difference, turn),
+                "markers": [*format.markers, *format.other_tokens] if format else [],
+            }
+        )
+
+    def _difference(self, turn: StoredTurn) -> dict[str, Any] | None:
+        previous = self._journal.previous(turn.summary.conversation, turn.summary.model, turn.summary.id)
+        if not (previous and previous.prompt and turn.prompt and turn.prompt.text):
+            return None
+        return difference(previous.prompt.text, previous.details.output, turn.prompt.text)
+
+    async def _case(self, request: web.Request) -> web.Response:
+        turn = await self._find(request)
+        if not turn.details.format:
+            raise NotFoundError("that request was refused, so there is no output to make a case of")
+        return json_response(await asyncio.to_thread(as_case, turn))
+
+    async def _find(self, request: web.Request) -> StoredTurn:
+        turn_id = request.match_info["id"][-_ID_LENGTH:]  # A reply's id ends in its turn's.
+        if record := self._recorder.running_turn(turn_id):
+            return StoredTurn(
+                record.summary, record.details, StoredPrompt(record.prompt, msgspec.json.encode(record.tools))
+            )
+        if turn := await asyncio.to_thread(self._journal.turn, turn_id):
+            return turn
+        raise NotFoundError("there is no such turn in the journal")

@@ -1,0 +1,1 @@
+"""The dialects in which a call writes its arguments."""

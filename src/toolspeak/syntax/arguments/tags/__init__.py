@@ -1,0 +1,1 @@
+"""Arguments that have one tag each: their description, their reader and their grammar."""

@@ -1,0 +1,184 @@
+"""Reads a turn made of blocks: from marker to marker, deciding for each whether it is markup, quoted or stray."""
+
+import re
+
+from toolspeak.events import Diagnostic
+from toolspeak.parsing.quotations import Quotations
+from toolspeak.parsing.reading import Reading
+from toolspeak.parsing.scanner import Step, markers
+from toolspeak.schemas.patterns import automaton_of
+from toolspeak.syntax.label import LAYOUT, NAME, any_of
+from toolspeak.syntax.turns.blocks.list_reader import ListReader, Surroundings
+from toolspeak.syntax.turns.blocks.markers import BlockMarkers
+from toolspeak.syntax.turns.blocks.unread import UnreadMarkup
+from toolspeak.syntax.turns.markup import Markup
+
+_SHORTEST_CUT_OPENER = 3
+
+
+class BlockReader:
+    def __init__(self, turn: BlockMarkers, markup: Markup, reading: Reading) -> None:
+        self._markup = markup
+        self._framing = turn.framing
+        self._separator = turn.separator
+        self._recipient = NAME.join(map(re.escape, turn.recipient.strip().split("{name}")))
+        self._reading = reading
+        self._scanner = reading.scanner
+        self._output = reading.output
+        around = Surroundings(markup.reasoning.closers, markup.turn_ends, turn.framing, turn.markers(markup))
+        self._lists = ListReader(markup.call_list, markup.calls, around, reading)
+        self._quotes = Quotations(around.all_markers, reading.scanner, reading.output)
+        self._unread = UnreadMarkup(markup, turn.framing, reading)
+        self._call_markers = markup.call_markers if reading.tools else ()
+        self._closers = (*markup.closers, *markup.call.arguments.closers)
+        self._shows_reasoning = False
+        """The text has an opener of reasoning, so a closer may belong to that."""
+
+    def read(self) -> Step[None]:
+        scanner, output, markup = self._scanner, self._output, self._markup
+        reasoning = markup.reasoning
+        around_the_parts = (reasoning.opener, *reasoning.closers, *self._framing, self._separator, *markup.turn_ends)
+        wanted = markers("`", *around_the_parts, *self._call_markers)
+        yield from self._begin_block()
+        while marker := (yield from scanner.until(wanted, output.text, halves=True)):
+            in_reasoning = output.channel == "reasoning"
+            if marker in reasoning.closers and not (in_reasoning or output.fence or self._quotes.covers_next_marker()):
+                output.stray_closer = True
+            if marker == "`":
+                yield from self._quotes.backticks(fences=not in_reasoning)
+            elif marker not in wanted.whole:
+                self._half_written(marker)
+            elif self._quotes.covers_next_marker():
+                self._as_text(marker)
+            elif marker in self._call_markers:
+                yield from self._call_markup(marker)
+            elif marker in markup.turn_ends and not output.fence:
+                return
+            elif marker in reasoning.closers and in_reasoning:
+                output.reasoning_end = scanner.offset
+                scanner.advance(len(marker))
+                output.enter("content")
+                yield from self._begin_block()
+            elif marker == self._separator and not in_reasoning:
+                yield from self._next_message()
+            elif marker in self._framing:
+                self._drop_framing(marker)
+                if not in_reasoning and not output.fence:
+                    yield from self._begin_message()
+            elif in_reasoning or output.has_content:
+                self._shows_reasoning |= marker == reasoning.opener
+                is_spent = (
+                    marker in reasoning.closers and output.reasoning_end is not None and not self._shows_reasoning
+                )
+                if not (is_spent and (yield from self._drop_if_alone_on_its_line(marker))):
+                    self._as_text(marker)
+            elif marker == reasoning.opener:
+                yield from self._begin_block()
+            else:
+                if not reasoning.lone_closer:
+                    output.note(Diagnostic("repair", "dropped a closer that closed nothing", marker, scanner.offset))
+                scanner.advance(len(marker))
+                yield from self._begin_block()
+
+    def _begin_block(self) -> Step[None]:
+        """Where no content has come yet, the reasoning's opener still opens it."""
+        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        self._quotes.is_open = False
+        yield from scanner.space()
+        if opener := (yield from scanner.take(markers(self._markup.reasoning.opener))):
+            if output.channel == "reasoning":
+                message = "dropped an opener that the prompt had already written"
+                output.note(Diagnostic("repair", message, opener, start))
+            output.enter("reasoning")
+            return
+        scanner.rewind(start)
+        if output.channel == "content":
+            output.content_offset = start
+            if not (yield from self._begin_message()):
+                yield from self._lists.read_lone_object()
+
+    def _begin_message(self) -> Step[bool]:
+        """Read the markup that only the start of a message can have, if any is there."""
+        scanner, markup, start = self._scanner, self._markup, self._scanner.offset
+        if not (markup.reasoning.answer_opener or self._recipient or markup.bare_binding):
+            return False
+        yield from scanner.space()
+        if (yield from scanner.take(markers(markup.reasoning.answer_marker))):
+            return True
+        if self._recipient and self._reading.tools:
+            addressed = automaton_of(self._recipient + LAYOUT + any_of(markup.openers))
+            found = yield from scanner.follows(addressed, self._reading.longest_head)
+            if header := re.match(self._recipient, found.text):
+                scanner.advance(header.end())
+                return True
+        scanner.rewind(start)
+        if not (markup.bare_binding and self._reading.tools):
+            return False
+        begun = yield from scanner.follows(markup.bare_binding, self._reading.longest_head)
+        return bool(begun.text) and (yield from self._lists.read(bare=True))
+
+    def _next_message(self) -> Step[None]:
+        """A separator may be as plain as `>>>`, so it is text unless a message follows."""
+        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        scanner.advance(len(self._separator))
+        if not output.fence and (yield from self._begin_message()):
+            return
+        yield from scanner.space()
+        reopening = self._markup.reasoning.opener
+        beginning = yield from scanner.peek(markers(reopening, *self._lists.openers))
+        if output.fence or not (beginning or scanner.at_end):
+            scanner.rewind(start)
+            self._as_text(self._separator)
+        elif beginning == reopening:
+            yield from self._begin_block()
+
+    def _call_markup(self, marker: str) -> Step[None]:
+        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        if marker in self._lists.openers:
+            if (yield from self._lists.read()):
+                return
+            scanner.rewind(start)
+        is_unquoted_content = output.channel == "content" and not output.fence and not self._quotes.is_open
+        if is_unquoted_content and output.has_call and marker in self._closers:
+            scanner.advance(len(marker))
+            output.markup(marker, [Diagnostic("repair", "dropped a surplus closer", marker, start)])
+        elif is_unquoted_content and (yield from self._unread.read_as_broken(marker)):
+            return
+        elif not (output.has_call and (yield from self._drop_if_alone_on_its_line(marker))):
+            self._as_text(marker[0])  # The rest may hold the beginning of another.
+
+    def _drop_if_alone_on_its_line(self, marker: str) -> Step[bool]:
+        """There a marker that opens or closes nothing is no mention of one. A model that has lost its way writes it."""
+        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        if output.channel == "reasoning" or output.fence or not output.tail.endswith("\n"):
+            return False
+        scanner.advance(len(marker))
+        if (yield from scanner.next_character()) not in ("\n", ""):
+            scanner.rewind(start)
+            return False
+        output.note(Diagnostic("repair", "dropped a marker that stood alone on its line", marker, start))
+        return True
+
+    def _half_written(self, fragment: str) -> None:
+        """The output ended inside a marker. That is framing if it is more than what any text may end with."""
+        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        is_quoted = output.tail.endswith("`") or self._quotes.covers_next_marker()
+        opens_a_call = any(opener.startswith(fragment) for opener in self._lists.openers)
+        is_cut_opener = scanner.stop == "length" and opens_a_call and len(fragment) >= _SHORTEST_CUT_OPENER
+        holds_a_token = any(token in fragment for token in self._markup.tokens)
+        if is_quoted or not (is_cut_opener or holds_a_token):
+            self._as_text(fragment[0])
+        elif is_cut_opener:
+            output.markup(fragment, [self._reading.cut_call(start)])
+        else:
+            output.note(Diagnostic("repair", "dropped a half-written marker", fragment, start))
+            self._drop_framing(fragment)
+
+    def _drop_framing(self, marker: str) -> None:
+        self._scanner.advance(len(marker))
+        if self._output.fence:
+            self._output.markup(marker, [])
+
+    def _as_text(self, marker: str) -> None:
+        self._scanner.advance(len(marker))
+        self._output.text(marker)

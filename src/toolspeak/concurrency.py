@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from threading import Event
 from typing import Any, Generic, TypeVar
 
-from toolspeak.cpu_budget import abandon_when, check_in
+from toolspeak.cpu_budget import abandon_when, checkpoint
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ async def in_a_thread(work: Callable[..., T], *arguments: Any) -> T:
 
     def run() -> T:
         abandon_when(abandoned)
-        check_in()
+        checkpoint()
         return work(*arguments)
 
     running = asyncio.ensure_future(asyncio.to_thread(run))
@@ -28,7 +28,7 @@ async def in_a_thread(work: Callable[..., T], *arguments: Any) -> T:
         raise
 
 
-class SharedTask(Generic[T]):
+class SingleFlight(Generic[T]):
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._work = work
         self._task: asyncio.Task[T] | None = None

@@ -93,8 +93,8 @@ class LoadedTools(Struct, frozen=True):
     tools: tuple[Tool, ...]
 
 
-Part = str | Image | UnusableImage | LoadedTools
-Content = tuple[Part, ...]
+ContentPart = str | Image | UnusableImage | LoadedTools
+Content = tuple[ContentPart, ...]
 
 
 class ChatMessage(Struct, frozen=True):

@@ -45,7 +45,7 @@ def _own_time() -> float:
     return time.thread_time() - _collections.seconds
 
 
-def check_in() -> None:
+def checkpoint() -> None:
     if (abandoned := _abandoned.get()) and abandoned.is_set():
         raise AbandonedError
     if (deadline := _deadline.get()) < math.inf and _own_time() > deadline:
@@ -53,7 +53,7 @@ def check_in() -> None:
 
 
 @contextmanager
-def at_most(seconds: float) -> Iterator[None]:
+def cpu_limit(seconds: float) -> Iterator[None]:
     """Of this thread's own CPU time, so a busy machine changes little. The innermost budget is the one in force."""
     token = _deadline.set(_own_time() + seconds)
     try:
@@ -67,7 +67,7 @@ def abandon_when(abandoned: Event) -> None:
     _abandoned.set(abandoned)
 
 
-class Budget:
+class CpuBudget:
     """CPU time for a series of jobs, none of which may use it all."""
 
     def __init__(self, seconds: float, for_each: float) -> None:
@@ -76,6 +76,6 @@ class Budget:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        with at_most(min(self._for_each, self._end - _own_time())):
-            check_in()
+        with cpu_limit(min(self._for_each, self._end - _own_time())):
+            checkpoint()
             yield

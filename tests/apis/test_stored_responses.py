@@ -15,7 +15,7 @@ from tests.support.samples import TOOLS, kimi_call, kimi_section, user
 from tests.support.scripted_engine import Die, Pause, ScriptedEngine
 from tests.support.sdk_clients import responses_tools
 from tests.support.vendor import template
-from toolspeak.journal.sqlite.journal import Journal
+from toolspeak.journal.sqlite.journal import SqliteJournal
 
 RESPONSES = "/v1/responses"
 
@@ -138,7 +138,7 @@ def test_space_is_in_proportion_to_the_length(tmp_path, steps, sends_everything)
 
 def test_the_least_recently_used_go_when_half_the_journal_is_full(tmp_path):
     rng = random.Random(2)
-    with closing(Journal(tmp_path / "journal", 1 << 20)) as journal:
+    with closing(SqliteJournal(tmp_path / "journal", 1 << 20)) as journal:
         stored = journal.responses
 
         def add(name, length=100_000):

@@ -10,16 +10,16 @@ from tests.support.processes import COMMAND, with_engine
 from tests.support.real_engines import BUILDS
 from tests.support.samples import kimi_call, kimi_section
 from tests.support.trained import converted_by_toolspeak
-from toolspeak.cli.demo import run_errand
-from toolspeak.cli.demo_task import Errand
+from toolspeak.cli.demo import run_task
+from toolspeak.cli.demo_task import DemoTask
 
 
 def calling(name, **arguments):
     return kimi_section(kimi_call(name, json.dumps(arguments)))
 
 
-def steps_to_the_answer(errand):
-    order, home = re.search(r"(A\d+).* in (\w+)", errand.question).groups()
+def steps_to_the_answer(task):
+    order, home = re.search(r"(A\d+).* in (\w+)", task.question).groups()
     return [calling("find_order", order_id=order), calling("get_weather", city=home)]
 
 
@@ -34,10 +34,10 @@ def steps_to_the_answer(errand):
     ids=["right", "wrong", "guessed", "endless"],
 )
 def test_the_demo_judges_what_the_model_did(kimi, capsys, script, verdict):
-    errand = Errand(1)
-    turns = iter(script(steps_to_the_answer(errand), " and ".join(errand.facts.values())))
+    task = DemoTask(1)
+    turns = iter(script(steps_to_the_answer(task), " and ".join(task.facts.values())))
     kimi.engine.script_for = lambda _: next(turns)
-    asyncio.run(run_errand(kimi.url, errand))
+    asyncio.run(run_task(kimi.url, task))
     printed = capsys.readouterr().out
     assert verdict in printed and "\x1b" not in printed
 

@@ -133,15 +133,15 @@ def test_collecting_other_peoples_garbage_takes_nothing_from_a_budget(monkeypatc
 
     monkeypatch.setattr(cpu_budget, "time", SimpleNamespace(thread_time=lambda: clock[0]))
     monkeypatch.setattr(cpu_budget, "_collections", cpu_budget._Collections())
-    with cpu_budget.at_most(1):
+    with cpu_budget.cpu_limit(1):
         garbage = SlowToCollect()
         garbage.itself = garbage
         del garbage
         gc.collect()
-        cpu_budget.check_in()
+        cpu_budget.checkpoint()
         clock[0] += 5
         with pytest.raises(cpu_budget.OverBudgetError):
-            cpu_budget.check_in()
+            cpu_budget.checkpoint()
     assert clock == [10]
 
 

@@ -5,7 +5,7 @@ import re
 
 from tests.support.stand_ins import KIMI_TOKENS
 from tests.support.vendor import template
-from toolspeak.backends.engine.profile import ModelOptions, load_model
+from toolspeak.backends.engine.profile import ModelOptions, load_profile
 from toolspeak.backends.engine.protocol import Ended, ModelFacts, Piece, PromptRead
 from toolspeak.errors import ContextOverflowError
 
@@ -28,7 +28,7 @@ class EngineInMemory:
         self.scripts, self.generations, self.closed = [], [], 0
 
     def model(self, **options):
-        return asyncio.run(load_model(self, ModelOptions(**options)))
+        return asyncio.run(load_profile(self, ModelOptions(**options)))
 
     async def facts(self):
         return self._facts
@@ -39,7 +39,7 @@ class EngineInMemory:
     async def own_prompt(self, variables):
         return None
 
-    async def why_blind(self, placeholder):
+    async def no_vision_reason(self, placeholder):
         return ""
 
     async def count_tokens(self, segments):

@@ -12,7 +12,12 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from toolspeak.backends.engine.protocol import CrowdedError, EngineDiedError, FieldRefusedError, GrammarRefusedError
+from toolspeak.backends.engine.protocol import (
+    EngineDiedError,
+    FieldRefusedError,
+    GrammarRefusedError,
+    SharedContextFullError,
+)
 from toolspeak.errors import (
     ContextOverflowError,
     EngineError,
@@ -81,7 +86,7 @@ class EngineClient:
         """The address without credentials, for messages."""
         self.model: str | None = None
         """Behind a router, the model that every request names."""
-        self.pulse = Pulse()
+        self.activity = Activity()
         self._key = (key or "").encode()
         self._timeout = _QUICK
         if key and not key.isprintable():
@@ -97,7 +102,7 @@ class EngineClient:
         return f"the {self.kind} at {self.url}"
 
     def through_router(self, model: str) -> "EngineClient":
-        """Any request may have to wait for the model to load. Such clients share this one's session and pulse."""
+        """Any request may have to wait for the model to load. Such clients share this one's session and activity."""
         client = copy(self)
         client.model, client._timeout = model, PATIENT
         return client
@@ -138,7 +143,7 @@ class EngineClient:
                         yield data
 
     def _events_in(self, chunk: bytes, unfinished: bytearray) -> Iterable[bytes]:
-        self.pulse.worked()
+        self.activity.worked()
         if not unfinished and (whole := _ONE_EVENT.fullmatch(chunk)):  # As nearly all are.
             return whole.groups()
         return filter(None, map(self._data_in, self._lines(chunk, unfinished)))
@@ -198,7 +203,7 @@ class EngineClient:
         if overflow := overflow_in(message, fields):
             return overflow
         if _CROWDED in message:
-            return CrowdedError(f"the slots of {self.name} share one context, and together they filled it")
+            return SharedContextFullError(f"the slots of {self.name} share one context, and together they filled it")
         if _BAD_IMAGE.search(message):
             return RequestError(f"the engine cannot use an image of the request: {message}")
         if status in (401, 403):
@@ -216,7 +221,7 @@ class EngineClient:
     async def _response(
         self, path: str, body: Any, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        with self.pulse.awaiting_work():
+        with self.activity.awaiting_work():
             async with self.exchange(path, body, {}, timeout) as response:
                 if response.status != 200:
                     raise await self._refusal(response)
@@ -239,7 +244,7 @@ class EngineClient:
             async with self._session.request(
                 method, self._address(path), params=query, data=data, timeout=timeout, allow_redirects=False
             ) as response:
-                self.pulse.answered()
+                self.activity.answered()
                 yield response
         except (aiohttp.ClientConnectorError, TimeoutError) as error:
             reason = getattr(error, "strerror", None) or "it did not answer in time"
@@ -250,7 +255,7 @@ class EngineClient:
             raise EngineDiedError(f"lost the connection to {self.name} before its reply was over") from None
 
 
-class Pulse:
+class Activity:
     def __init__(self) -> None:
         self.heard_at = monotonic()
         """Anything at all."""

@@ -31,7 +31,7 @@ When you have finished, say briefly what you changed and what you could not veri
 
 
 @dataclass(frozen=True)
-class Served:
+class GatewayFacts:
     url: str
     key: str
     model: str = "kimi-k2-thinking"
@@ -41,7 +41,7 @@ class Served:
     modalities: tuple[str, ...] = ("text",)
 
     @property
-    def sees(self) -> bool:
+    def supports_images(self) -> bool:
         return "image" in self.modalities
 
 
@@ -51,7 +51,7 @@ Save = Callable[[str, object], str]
 
 @dataclass(frozen=True)
 class Agent:
-    settings: Callable[[Served, Save], str]
+    settings: Callable[[GatewayFacts, Save], str]
     usage: str
 
 
@@ -59,7 +59,7 @@ def _exports(**variables: object) -> str:
     return "\n".join(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items())
 
 
-def _codex(served: Served, save: Save) -> str:
+def _codex(served: GatewayFacts, save: Save) -> str:
     def table(**fields: object) -> str:
         return "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
 
@@ -81,7 +81,7 @@ def _codex(served: Served, save: Save) -> str:
     return f"{general}\n\n[model_providers.toolspeak]\n{provider}"
 
 
-def _codex_entry(served: Served) -> dict[str, object]:
+def _codex_entry(served: GatewayFacts) -> dict[str, object]:
     """Codex offers `apply_patch` only to a model that its catalog has."""
     return {
         "slug": served.model,
@@ -103,7 +103,7 @@ def _codex_entry(served: Served) -> dict[str, object]:
     }
 
 
-def _claude_code(served: Served, _: Save) -> str:
+def _claude_code(served: GatewayFacts, _: Save) -> str:
     return _exports(
         ANTHROPIC_BASE_URL=served.url,
         ANTHROPIC_API_KEY=served.key,
@@ -117,7 +117,7 @@ def _claude_code(served: Served, _: Save) -> str:
     )
 
 
-def _opencode(served: Served, _: Save) -> str:
+def _opencode(served: GatewayFacts, _: Save) -> str:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{served.url}/v1", "apiKey": served.key, "headerTimeout": False, "chunkTimeout": False},
@@ -133,7 +133,7 @@ def _opencode(served: Served, _: Save) -> str:
     return json.dumps({"model": f"toolspeak/{served.model}", "provider": {"toolspeak": provider}}, indent=2)
 
 
-def _openhands(served: Served, _: Save) -> str:
+def _openhands(served: GatewayFacts, _: Save) -> str:
     return _exports(
         LLM_MODEL=f"openai/{served.model}",
         LLM_BASE_URL=f"{served.url}/v1",
@@ -144,7 +144,7 @@ def _openhands(served: Served, _: Save) -> str:
     )
 
 
-def _roo_code(served: Served, _: Save) -> str:
+def _roo_code(served: GatewayFacts, _: Save) -> str:
     limits = {"contextWindow": served.context, "maxTokens": served.output}
     profile = {
         "id": "toolspeak",
@@ -152,7 +152,7 @@ def _roo_code(served: Served, _: Save) -> str:
         "openAiBaseUrl": f"{served.url}/v1",
         "openAiApiKey": served.key,
         "openAiModelId": served.model,
-        "openAiCustomModelInfo": {**limits, "supportsImages": served.sees, "supportsPromptCache": False},
+        "openAiCustomModelInfo": {**limits, "supportsImages": served.supports_images, "supportsPromptCache": False},
         # Roo Code would send 0, at which reasoning models repeat themselves.
         "modelTemperature": served.temperature,
     }
@@ -160,24 +160,24 @@ def _roo_code(served: Served, _: Save) -> str:
     return json.dumps({"providerProfiles": profiles}, indent=2)
 
 
-def _kimi_code(served: Served, _: Save) -> str:
+def _kimi_code(served: GatewayFacts, _: Save) -> str:
     return _exports(
         KIMI_MODEL_NAME=served.model,
         KIMI_MODEL_PROVIDER_TYPE="openai",
         KIMI_MODEL_BASE_URL=f"{served.url}/v1",
         KIMI_MODEL_API_KEY=served.key,
-        KIMI_MODEL_CAPABILITIES="thinking" + ",image_in" * served.sees,
+        KIMI_MODEL_CAPABILITIES="thinking" + ",image_in" * served.supports_images,
         KIMI_MODEL_MAX_CONTEXT_SIZE=served.context,
         KIMI_MODEL_MAX_OUTPUT_SIZE=served.output,
     )
 
 
-def _qwen_code(served: Served, _: Save) -> str:
+def _qwen_code(served: GatewayFacts, _: Save) -> str:
     generation = {
         "contextWindowSize": served.context,
         "timeout": _HOUR * 1000,
         "streamIdleTimeoutMs": _HOUR * 1000,
-        "modalities": {"image": served.sees},
+        "modalities": {"image": served.supports_images},
         "samplingParams": {"max_tokens": served.output},
     }
     model = {
@@ -196,7 +196,7 @@ def _qwen_code(served: Served, _: Save) -> str:
     return json.dumps(settings, indent=2)
 
 
-def _pi(served: Served, _: Save) -> str:
+def _pi(served: GatewayFacts, _: Save) -> str:
     # pi would read $NAME as a variable, and run a key that begins with ! as a command.
     key = served.key.replace("$", "$$").replace("!", "$!")
     model = {
@@ -210,7 +210,7 @@ def _pi(served: Served, _: Save) -> str:
     return json.dumps({"providers": {"toolspeak": provider}}, indent=2)
 
 
-def _aider(served: Served, save: Save) -> str:
+def _aider(served: GatewayFacts, save: Save) -> str:
     name = f"openai/{served.model}"
     limits = {"max_input_tokens": served.context, "max_output_tokens": served.output, "max_tokens": served.output}
     return _exports(
@@ -220,7 +220,7 @@ def _aider(served: Served, save: Save) -> str:
         AIDER_TIMEOUT=_HOUR,
         AIDER_MODEL_METADATA_FILE=save(
             "aider-metadata",
-            {name: {**limits, "litellm_provider": "openai", "mode": "chat", "supports_vision": served.sees}},
+            {name: {**limits, "litellm_provider": "openai", "mode": "chat", "supports_vision": served.supports_images}},
         ),
         # aider would send a temperature of 0, at which reasoning models repeat themselves.
         AIDER_MODEL_SETTINGS_FILE=save(

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from toolspeak.cli.agent_settings import AGENTS, Served
+from toolspeak.cli.agent_settings import AGENTS, GatewayFacts
 
 
 @click.command()
@@ -32,7 +32,7 @@ def config(client: str, model: str | None, url: str | None, host: str, port: int
     url = url or f"{f'[{host}]' if ':' in host else host}:{port}"
     url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
     agent = AGENTS[client]
-    click.echo(agent.settings(_ask(Served(url, api_key or "none"), model), _save))
+    click.echo(agent.settings(_ask(GatewayFacts(url, api_key or "none"), model), _save))
     click.echo(agent.usage, err=True)
 
 
@@ -66,7 +66,7 @@ def _chosen(models: list[dict[str, Any]], name: str | None) -> dict[str, Any]:
     return model
 
 
-def _ask(served: Served, name: str | None) -> Served:
+def _ask(served: GatewayFacts, name: str | None) -> GatewayFacts:
     request = urllib.request.Request(f"{served.url}/v1/models", headers={"Authorization": f"Bearer {served.key}"})
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10) as response:
@@ -75,7 +75,7 @@ def _ask(served: Served, name: str | None) -> Served:
         output = min(model["max_output_tokens"], context // 4)
         temperature = served.temperature if model["temperature"] is None else model["temperature"]
         modalities = tuple(model.get("architecture", {}).get("input_modalities", served.modalities))
-        return Served(served.url, served.key, model["id"], context, output, temperature, modalities)
+        return GatewayFacts(served.url, served.key, model["id"], context, output, temperature, modalities)
     except urllib.error.HTTPError as error:
         hint = {401: "pass its key with --api-key", 503: "its model is not ready yet"}.get(error.code, error.reason)
         raise click.ClickException(f"the gateway at {served.url} answered {error.code}: {hint}") from error

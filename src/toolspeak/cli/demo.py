@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from toolspeak.cli.demo_task import TOOLS, Errand
+from toolspeak.cli.demo_task import TOOLS, DemoTask
 from toolspeak.text import printable
 
 MOST_STEPS = 6
@@ -16,7 +16,7 @@ _MOST_TOKENS = 200
 @click.command()
 @click.option("--keep", is_flag=True, help="Stay up afterwards, so that the run can be seen in the inspector.")
 def demo(keep: bool) -> None:
-    """Start the starter model behind a gateway, and let it run an errand with tools."""
+    """Start the starter model behind a gateway, and let it do a task with tools."""
     from toolspeak.runtime.setup import Launch, prepare
     from toolspeak.server.launch import run_until_signalled, running
 
@@ -26,7 +26,7 @@ def demo(keep: bool) -> None:
         async with running(prepared) as url:
             # A turn's line of log would land in the middle of what the model is saying.
             logging.getLogger("toolspeak").setLevel(logging.WARNING)
-            await run_errand(url, Errand())
+            await run_task(url, DemoTask())
             if keep:
                 click.echo(f"\nThe inspector is at {url}/ and the APIs are at {url}/v1. Press Ctrl+C to stop.")
                 await asyncio.Event().wait()
@@ -34,23 +34,23 @@ def demo(keep: bool) -> None:
     run_until_signalled(run())
 
 
-async def run_errand(url: str, errand: Errand) -> None:
-    click.echo(f"\nTools:     {', '.join(tool['function']['name'] for tool in TOOLS)}\nUser:      {errand.question}")
-    history: list[dict[str, Any]] = [{"role": "user", "content": errand.question}]
+async def run_task(url: str, task: DemoTask) -> None:
+    click.echo(f"\nTools:     {', '.join(tool['function']['name'] for tool in TOOLS)}\nUser:      {task.question}")
+    history: list[dict[str, Any]] = [{"role": "user", "content": task.question}]
     fault: str | None = f"it had not answered after {MOST_STEPS} steps"
     for _ in range(MOST_STEPS):
         content, calls = await _printed_turn(url, history)
         if not calls:
-            fault = errand.fault_in(content)
+            fault = task.fault_in(content)
             break
         history.append({"role": "assistant", "content": content, "tool_calls": calls})
         for call in calls:
             name, arguments = call["function"]["name"], call["function"]["arguments"]
-            result = errand.run(name, arguments)
+            result = task.run(name, arguments)
             click.echo(f"Tool call: {printable(f'{name}({arguments})')}\nResult:    {result}")
             history.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     if fault:
-        click.echo(f"\nThe model went astray: {fault}. It is a very small one; run the demo again for another errand.")
+        click.echo(f"\nThe model went astray: {fault}. It is a very small one; run the demo again for another task.")
     else:
         click.echo("\nThat is right. The model chose each call itself.")
 

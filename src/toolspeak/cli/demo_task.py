@@ -18,7 +18,7 @@ TOOLS = [
 _CITIES = ("Lisbon", "Oslo", "Nairobi", "Osaka", "Lima", "Toronto", "Vienna", "Hanoi")
 
 
-class Errand:
+class DemoTask:
     """Two lookups that do not depend on each other, since the starter cannot take one's result into the next."""
 
     def __init__(self, seed: int | None = None) -> None:

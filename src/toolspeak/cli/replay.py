@@ -13,19 +13,19 @@ from toolspeak.events import Channel, Stop
 from toolspeak.json_codec import decode_json
 
 
-class Attempt(Struct):
+class SavedAttempt(Struct):
     output: str
     stop: Stop | None = "eos"
     """None if the model had not stopped."""
     expect: dict[str, Any] | None = None
 
 
-class Case(Attempt, kw_only=True):
+class Case(SavedAttempt, kw_only=True):
     format: str
     id: str = ""
     starts_in: Channel = "content"
     tools: list[dict[str, Any]] | None = None
-    attempts: list[Attempt] = []
+    attempts: list[SavedAttempt] = []
 
 
 def read_cases(text: str) -> list[Case]:
@@ -58,7 +58,7 @@ def _case(number: int, text: str) -> Case:
         raise RequestError(f"line {number} is not a case: {error}") from None
 
 
-def _replay(case: Case, attempt: Attempt) -> tuple[dict[str, Any], bool]:
+def _replay(case: Case, attempt: SavedAttempt) -> tuple[dict[str, Any], bool]:
     stop = attempt.stop or "length"
     message = toolspeak.parse(attempt.output, case.format, tools=case.tools, starts_in=case.starts_in, stop=stop)
     read = {

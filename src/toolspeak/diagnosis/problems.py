@@ -26,7 +26,7 @@ from toolspeak.errors import (
 from toolspeak.events import DiagnosticKind
 from toolspeak.journal.record import Problem
 from toolspeak.turns import repetition
-from toolspeak.turns.progress import Standing, Visit
+from toolspeak.turns.progress import RequestContext, TurnProgress
 
 LONG_SILENCE = 120
 """In seconds. On CPUs one batch of a prompt can take nearly that."""
@@ -70,54 +70,56 @@ def group_of(kind: DiagnosticKind) -> str:
     return _GROUPS.get(kind, "notes")
 
 
-def tally(standing: Standing) -> dict[str, int]:
-    return dict(Counter(group_of(note.kind) for note in standing.diagnostics))
+def tally(progress: TurnProgress) -> dict[str, int]:
+    return dict(Counter(group_of(note.kind) for note in progress.diagnostics))
 
 
-def so_far(visit: Visit, request: Request, standing: Standing) -> Ending:
-    doing = _doing(visit, standing, "is")
-    problems = [*_silence(visit), *_problems(request, standing, _facts(visit, standing))]
+def so_far(context: RequestContext, request: Request, progress: TurnProgress) -> Ending:
+    doing = _doing(context, progress, "is")
+    problems = [*_silence(context), *_problems(request, progress, _facts(context, progress))]
     return Ending("running", f"{doing[0].upper()}{doing[1:]}.", problems)
 
 
-def ending_of(visit: Visit, request: Request | None, standing: Standing, error: BaseException | None) -> Ending:
-    facts, outcome = _facts(visit, standing), "hung_up"
+def ending_of(
+    context: RequestContext, request: Request | None, progress: TurnProgress, error: BaseException | None
+) -> Ending:
+    facts, outcome = _facts(context, progress), "hung_up"
     if isinstance(error, Exception):
         outcome = f"{error.fault if isinstance(error, ToolspeakError) else 'gateway'}_error"
         first = [_failure(error, facts)]
-    elif not standing.finished:
-        outcome = "shut_down" if visit.cut_off == "shut-down" else outcome
-        first = [problem(visit.cut_off or "client-left", **facts), *_silence(visit)]
+    elif not progress.finished:
+        outcome = "shut_down" if context.cut_off == "shut-down" else outcome
+        first = [problem(context.cut_off or "client-left", **facts), *_silence(context)]
     else:
-        outcome = standing.finished.message.finish_reason
-        first = [problem(_limit_reached(standing), **facts)] if outcome == "length" and standing.limit != 0 else []
-    problems = [*first, *(_problems(request, standing, facts) if request else ())]
+        outcome = progress.finished.message.finish_reason
+        first = [problem(_limit_reached(progress), **facts)] if outcome == "length" and progress.limit != 0 else []
+    problems = [*first, *(_problems(request, progress, facts) if request else ())]
     failure = next((found for found in problems if found.is_failure), None)
-    return Ending(outcome, failure.cause if failure else _sound_ending(standing), problems)
+    return Ending(outcome, failure.cause if failure else _sound_ending(progress), problems)
 
 
-def _facts(visit: Visit, standing: Standing) -> dict[str, object]:
-    attempts = 1 + tally(standing).get("retries", 0)
+def _facts(context: RequestContext, progress: TurnProgress) -> dict[str, object]:
+    attempts = 1 + tally(progress).get("retries", 0)
     return {
-        "server": visit.server,
-        "seconds": round(time.time() - visit.started),
-        "doing": _doing(visit, standing, "was"),
-        "prompt": standing.usage.prompt_tokens,
-        "generated": standing.usage.completion_tokens,
-        "limit": standing.limit,
-        "context": standing.context or "an unknown number of",
+        "server": context.server,
+        "seconds": round(time.time() - context.started),
+        "doing": _doing(context, progress, "was"),
+        "prompt": progress.usage.prompt_tokens,
+        "generated": progress.usage.completion_tokens,
+        "limit": progress.limit,
+        "context": progress.context or "an unknown number of",
         "attempts": f"{attempts} attempt{'s' * (attempts > 1)}",
-        "temperature": "unset" if standing.temperature is None else f"{standing.temperature:g}",
+        "temperature": "unset" if progress.temperature is None else f"{progress.temperature:g}",
     }
 
 
-def _doing(visit: Visit, standing: Standing, is_or_was: str) -> str:
-    if standing.writing:
-        what = {"reasoning": "its reasoning", "content": "its answer", "call": "a call"}[standing.writing]
+def _doing(context: RequestContext, progress: TurnProgress, is_or_was: str) -> str:
+    if progress.writing:
+        what = {"reasoning": "its reasoning", "content": "its answer", "call": "a call"}[progress.writing]
         return f"the model {is_or_was} writing {what}"
-    if read := standing.progress:
+    if read := progress.progress:
         return f"the engine {is_or_was} reading the prompt, at {read.processed:,} of {read.total:,} tokens"
-    return f"the {visit.server} {is_or_was} reading the prompt or busy with other turns"
+    return f"the {context.server} {is_or_was} reading the prompt or busy with other turns"
 
 
 def _failure(error: Exception, facts: dict[str, object]) -> Problem:
@@ -127,34 +129,34 @@ def _failure(error: Exception, facts: dict[str, object]) -> Problem:
     return problem(kind, **facts, error=type(error).__name__ if kind == "bug" else str(error).rstrip("."))
 
 
-def _limit_reached(standing: Standing) -> str:
-    assert standing.finished
-    if not standing.finished.is_context_full:
-        return f"{standing.limit_of}-limit"
+def _limit_reached(progress: TurnProgress) -> str:
+    assert progress.finished
+    if not progress.finished.is_context_full:
+        return f"{progress.limit_of}-limit"
     # An engine does not say which of its two limits it stopped at.
-    used = standing.usage.prompt_tokens + standing.usage.completion_tokens
-    return "context-full" if standing.context and used > standing.context * 0.9 else "engine-limit"
+    used = progress.usage.prompt_tokens + progress.usage.completion_tokens
+    return "context-full" if progress.context and used > progress.context * 0.9 else "engine-limit"
 
 
-def _silence(visit: Visit) -> list[Problem]:
-    silence = round(time.time() - visit.heard_at)
-    return [problem("engine-silent", silence=silence, server=visit.server)] if silence >= LONG_SILENCE else []
+def _silence(context: RequestContext) -> list[Problem]:
+    silence = round(time.time() - context.heard_at)
+    return [problem("engine-silent", silence=silence, server=context.server)] if silence >= LONG_SILENCE else []
 
 
-def _problems(request: Request, standing: Standing, facts: dict[str, object]) -> Iterator[Problem]:
+def _problems(request: Request, progress: TurnProgress, facts: dict[str, object]) -> Iterator[Problem]:
     """Apart from how the turn ended."""
-    kinds, finished = {note.kind for note in standing.diagnostics}, standing.finished
+    kinds, finished = {note.kind for note in progress.diagnostics}, progress.finished
     if finished and kinds & {"invalid-call", "invalid-answer"}:
         names = ", ".join(_undeclared(request, finished))
         yield problem("undeclared-tool" if names else "invalid-output", **facts, names=names)
-    for note in standing.diagnostics:
+    for note in progress.diagnostics:
         # One without text is a loop in the history, which this turn may have left.
         if note.kind == "loop" and (
             note.text or not (finished and repetition.leaves(request.history, finished.message))
         ):
             yield problem("loop", **facts, loop=note.message[0].upper() + note.message[1:])
-    if standing.cache_miss:
-        yield standing.cache_miss
+    if progress.cache_miss:
+        yield progress.cache_miss
     yield from (problem(kind) for kind in _PROBLEMS_IN_THEMSELVES if kind in kinds)
 
 
@@ -163,15 +165,15 @@ def _undeclared(request: Request, finished: Finished) -> list[str]:
     return [call.name for call in finished.message.tool_calls if call.name not in offered]
 
 
-def _sound_ending(standing: Standing) -> str:
-    assert standing.finished
-    message = standing.finished.message
+def _sound_ending(progress: TurnProgress) -> str:
+    assert progress.finished
+    message = progress.finished.message
     if message.finish_reason == "length":
         return "The client asked only for the prompt to be read."
     if message.tool_calls:
         return f"The model called {', '.join(call.name for call in message.tool_calls)}."
-    if standing.finished.stop_string:
+    if progress.finished.stop_string:
         return "The model wrote one of the client's stop strings."
-    if any(note.kind == "role-marker" for note in standing.diagnostics):
+    if any(note.kind == "role-marker" for note in progress.diagnostics):
         return "The model began to write someone else's message, which ended its turn."
     return "The model chose to stop with an answer and no call."

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from toolspeak.conversation import Tool
-from toolspeak.cpu_budget import Budget, OverBudgetError
+from toolspeak.cpu_budget import CpuBudget, OverBudgetError
 from toolspeak.grammar.rules import Rules, Symbols
 from toolspeak.grammar.schema import SchemaCompiler
 from toolspeak.schemas.document import TidySchema
@@ -58,7 +58,7 @@ def compile_calls(syntax: CallSyntax, tools: tuple[Tool, ...], tight: bool, lean
         return rules.any_of([of_object(shape) for shape in shapes if "object" in shape.types()])
 
     any_arguments = cache(lambda: compiler.document({}, of_shapes) or "")
-    arguments, shortfalls, budget = {}, {}, Budget(SECONDS, SECONDS_FOR_A_SCHEMA)
+    arguments, shortfalls, budget = {}, {}, CpuBudget(SECONDS, SECONDS_FOR_A_SCHEMA)
     for tool in tools:
         rule, shortfalls[tool.name] = _within(budget, compiler, tool.schema, of_shapes)
         arguments[tool.name] = rule or any_arguments()
@@ -69,13 +69,13 @@ def compile_calls(syntax: CallSyntax, tools: tuple[Tool, ...], tight: bool, lean
 def compile_answer(schema: TidySchema, tight: bool, lean: bool = False) -> Compiled:
     rules = Rules("a", lean)
     compiler = SchemaCompiler(rules, tight)
-    rule, shortfall = _within(Budget(SECONDS / 2, SECONDS_FOR_A_SCHEMA), compiler, schema, compiler.any_shape)
+    rule, shortfall = _within(CpuBudget(SECONDS / 2, SECONDS_FOR_A_SCHEMA), compiler, schema, compiler.any_shape)
     rules.define("answer", [(rule or "value",)])
     return Compiled(rules.text(), answer=shortfall)
 
 
 def _within(
-    budget: Budget, compiler: SchemaCompiler, schema: TidySchema, build: Callable[[list[Shape]], str | None]
+    budget: CpuBudget, compiler: SchemaCompiler, schema: TidySchema, build: Callable[[list[Shape]], str | None]
 ) -> tuple[str | None, Shortfall]:
     """A schema that takes too long is cut down to its surface, and failing that gets no rule."""
     for root, cut in ((schema.root, ()), (_surface(schema.root), ("size",))):

@@ -15,7 +15,7 @@ from toolspeak.grammar.calls import CallSyntax, Compiled, compile_answer, compil
 from toolspeak.grammar.client_grammar import answer_rules
 from toolspeak.grammar.json_syntax import SHARED_RULES
 from toolspeak.grammar.rules import Rules
-from toolspeak.grammar.turn_shape import Answer, Start, TurnShape
+from toolspeak.grammar.turn_shape import AnswerKind, Start, TurnShape
 from toolspeak.schemas.document import digest, tidy
 
 MAX_GRAMMAR_BYTES = 16 << 20
@@ -59,7 +59,7 @@ class Constraint:
         return Compiled(text, calls.tools, answer.answer)
 
     def _shape(self) -> TurnShape:
-        answer: Answer = "" if self.answer is None else "exact" if isinstance(self.answer, str) else "json"
+        answer: AnswerKind = "" if self.answer is None else "exact" if isinstance(self.answer, str) else "json"
         if not self.tools:
             return TurnShape(self.start, "free", answer=answer)
         if self.choice.mode == "none":

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from toolspeak.cpu_budget import OverBudgetError, check_in
+from toolspeak.cpu_budget import OverBudgetError, checkpoint
 from toolspeak.schemas.automata import CharSet, Dfa
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Rules:
         return f"{self._prefix}{self._count}"
 
     def define(self, name: str, alternatives: list[Symbols] | tuple[Symbols, ...]) -> str:
-        check_in()
+        checkpoint()
         self.size += len(alternatives)
         if self.size > self._most:
             raise OverBudgetError
@@ -99,7 +99,7 @@ class Rules:
         root = self.reserve()
         pending = [(root, dict(choices))]
         while pending:
-            check_in()
+            checkpoint()
             name, texts = pending.pop()
             groups: dict[str, list[str]] = defaultdict(list)
             for text in texts:

@@ -14,7 +14,7 @@ answer      in the middle of an answer
 calls       at markup that is to be rewritten as calls
 call        the same, inside a list of calls that is already open
 """
-Answer = Literal["", "json", "exact"]
+AnswerKind = Literal["", "json", "exact"]
 """What the content must be: anything, one JSON value with any layout around it, or the rule `answer` and no more."""
 
 
@@ -24,7 +24,7 @@ class TurnShape:
     calls: Literal["free", "forbidden", "allowed", "required"]
     """With "free" there are no tools, and call markup is text like any other."""
     parallel: bool = True
-    answer: Answer = ""
+    answer: AnswerKind = ""
 
     @property
     def has_calls(self) -> bool:

@@ -22,30 +22,30 @@ _OF_EACH_TYPE = {"object": {"a": 1}, "array": [1], "number": 0.5, "integer": 1, 
 _WORDS = re.compile(r"(\w+)")
 
 
-class Found(NamedTuple):
+class DialectCandidate(NamedTuple):
     dialect: JsonArguments | TagArguments | PythonArguments | QuotedArguments | NestedArguments
     written: str
     """The one argument of the plainest call, with all that the dialect puts around it."""
 
 
-def dialects(render: Render) -> Iterator[Found]:
+def dialects(render: Render) -> Iterator[DialectCandidate]:
     """Those that the rendering of one argument looks like, the likeliest first."""
     plain = render({KEY: VALUE})
     if json_object := re.search(rf'(```\w*\s*)?\{{\s*"{KEY}"\s*:\s*"{VALUE}"\s*\}}(?(1)(\s*```))', plain):
-        yield Found(JsonArguments(json_object[1] or "", json_object[2] or ""), json_object[0])
+        yield DialectCandidate(JsonArguments(json_object[1] or "", json_object[2] or ""), json_object[0])
     elif keywords := re.search(rf"""\(\s*{KEY}\s*=\s*(['"]?){VALUE}\1\s*\)""", plain):
-        yield from (Found(PythonArguments(unescaped), keywords[0]) for unescaped in (False, True))
+        yield from (DialectCandidate(PythonArguments(unescaped), keywords[0]) for unescaped in (False, True))
     elif quoted := re.search(rf"\{{\s*{KEY}\s*:\s*(\S\S+){VALUE}\1\s*\}}", plain):
-        yield Found(QuotedArguments(quoted[1]), quoted[0])
+        yield DialectCandidate(QuotedArguments(quoted[1]), quoted[0])
     elif nested := re.search(rf"{VALUE}(\S*)</{KEY}>", plain):
         item = re.search(rf"<(\w+)>{VALUE}", render({KEY: [VALUE]}))
         dialect = NestedArguments(nested[1], item[1] if item else "item")
-        yield Found(dialect, VALUE.join(dialect.tags(KEY)))
+        yield DialectCandidate(dialect, VALUE.join(dialect.tags(KEY)))
     else:
         yield _tags(render)
 
 
-def _tags(render: Render) -> Found:
+def _tags(render: Render) -> DialectCandidate:
     two = render({KEY: VALUE, _OTHER_KEY: LATER})
     # From the end of the first value to the start of the second: a closer, then a label, then any opener.
     gap = between(two, VALUE, LATER)
@@ -67,7 +67,7 @@ def _tags(render: Render) -> Found:
         # A closer that has a line to itself is the kind that models lose.
         loses_value_closers=padding == "\n",
     )
-    return Found(dialect, written.strip())
+    return DialectCandidate(dialect, written.strip())
 
 
 def _with_type_slot(label: str, render: Render) -> tuple[str, tuple[tuple[str, str], ...]]:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from toolspeak.learning.arguments import Found, dialects
+from toolspeak.learning.arguments import DialectCandidate, dialects
 from toolspeak.learning.elements import TOKEN, elements, leading_space, shared_length, trailing_space
-from toolspeak.learning.frame import CALL, Frame
-from toolspeak.learning.samples import Samples, Turn
+from toolspeak.learning.frame import CALL, TurnFrame
+from toolspeak.learning.samples import Samples, SampleTurn
 from toolspeak.prompt.probes import CALL_ID, KEY, LATER, NAME, VALUE
 from toolspeak.syntax.arguments.json_arguments import JsonArguments
 from toolspeak.syntax.arguments.nested_arguments import NestedArguments
@@ -46,11 +46,11 @@ class _Around(NamedTuple):
     recipient: str = ""
 
 
-def learn_calls(samples: Samples, frame: Frame) -> Iterator[Syntax]:
+def learn_calls(samples: Samples, frame: TurnFrame) -> Iterator[Syntax]:
     """Candidates, the likeliest first. Raises `DescriptionError` where the markup is of no kind that can be read."""
 
     def render(*calls: tuple[str, dict[str, Any]]) -> str:
-        sample = samples.of(Turn(calls=calls))
+        sample = samples.of(SampleTurn(calls=calls))
         last_word = next((word for word in (LATER, VALUE, KEY) if sample and word in sample.output), "")
         return frame.only_calls(sample.output, last_word) if sample and last_word else ""
 
@@ -64,7 +64,7 @@ def learn_calls(samples: Samples, frame: Frame) -> Iterator[Syntax]:
             yield _with_label(found, one, two, frame)
 
 
-def _envelope(one: str, found: Found) -> tuple[str, dict[str, Any]] | None:
+def _envelope(one: str, found: DialectCandidate) -> tuple[str, dict[str, Any]] | None:
     """The JSON object that holds both the name and the arguments, if there is one."""
     if found.dialect != JsonArguments():
         return None
@@ -79,7 +79,7 @@ def _envelope(one: str, found: Found) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _with_members(core: str, members: dict[str, Any], one: str, two: str, frame: Frame) -> Syntax:
+def _with_members(core: str, members: dict[str, Any], one: str, two: str, frame: TurnFrame) -> Syntax:
     around = _around(core, one, two, frame)
     head = MemberHead(around.call_opener, name_key="")
     if NAME not in members:
@@ -98,7 +98,7 @@ def _with_members(core: str, members: dict[str, Any], one: str, two: str, frame:
     return Syntax(Call(head, closer=around.call_closer), around.call_list, around.recipient)
 
 
-def _with_label(found: Found, one: str, two: str, frame: Frame) -> Syntax:
+def _with_label(found: DialectCandidate, one: str, two: str, frame: TurnFrame) -> Syntax:
     # A marker before every tag would be cut from its tag, so it is hidden in the tag meanwhile.
     prefix = found.dialect.prefix + "<" if isinstance(found.dialect, NestedArguments) else "\0"
     one, two, written = (text.replace(prefix, "<" + _PREFIX) for text in (one, two, found.written))
@@ -131,7 +131,7 @@ def _with_label(found: Found, one: str, two: str, frame: Frame) -> Syntax:
     return Syntax(Call(head, found.dialect, closer), call_list, around.recipient, assumed)
 
 
-def _around(core: str, one: str, two: str, frame: Frame) -> _Around:
+def _around(core: str, one: str, two: str, frame: TurnFrame) -> _Around:
     if two.count(core) == 2:
         before, middle, after = two.split(core)
     else:

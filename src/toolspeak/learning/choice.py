@@ -15,7 +15,7 @@ from toolspeak.formats.description import Format, TemplateQuirks
 from toolspeak.learning import proof
 from toolspeak.learning.calls import Syntax, learn_calls
 from toolspeak.learning.elements import TOKEN, elements
-from toolspeak.learning.frame import Frame, learn_frame
+from toolspeak.learning.frame import TurnFrame, learn_frame
 from toolspeak.learning.samples import Samples
 from toolspeak.learning.stated import stated_syntax
 from toolspeak.prompt.probes import require_usable
@@ -30,7 +30,7 @@ _TAUGHT = Syntax(GENERIC.markup.call, GENERIC.call_list)
 
 
 @dataclass(frozen=True)
-class Choice:
+class FormatChoice:
     format: Format
     origin: Literal["built in", "learned", "generic", "from a file"]
     assumed: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Choice:
 
 
 @lru_cache(maxsize=32)
-def choose_format(source: str) -> Choice:
+def choose_format(source: str) -> FormatChoice:
     with probing():
         require_usable(ChatTemplate(source))
         samples = Samples(source)
@@ -48,7 +48,9 @@ def choose_format(source: str) -> Choice:
             choice = choose(samples, frame)
             return replace(choice, format=choice.format.with_end_tokens(frame.end_tokens))
         except DescriptionError as error:
-            return Choice(GENERIC, "generic", (f"nothing could be learned ({error}), so the model is taught a syntax",))
+            return FormatChoice(
+                GENERIC, "generic", (f"nothing could be learned ({error}), so the model is taught a syntax",)
+            )
 
 
 def check_vocabulary(source: str, special_tokens: Collection[str]) -> None:
@@ -61,17 +63,17 @@ def check_vocabulary(source: str, special_tokens: Collection[str]) -> None:
         )
 
 
-def _with_calls_shown(samples: Samples, frame: Frame) -> Choice:
+def _with_calls_shown(samples: Samples, frame: TurnFrame) -> FormatChoice:
     for format in _built_in(frame):
         fixed = format.fixed(samples.template.source)
         if not proof.first_fault(format, samples if fixed == samples.template.source else Samples(fixed), frame):
-            return Choice(format, "built in")
+            return FormatChoice(format, "built in")
     fault = "they are of no kind that toolspeak knows"
     try:
         candidates = [(syntax, _described(frame, syntax)) for syntax in learn_calls(samples, frame)]
         for syntax, format in candidates:
             if not (found := proof.first_fault(format, samples, frame) or proof.fault_of_its_own(format)):
-                return Choice(format, "learned", (*_assumed_of(frame), *syntax.assumed))
+                return FormatChoice(format, "learned", (*_assumed_of(frame), *syntax.assumed))
             fault = found
         if garbled := _despite_garbled_values(samples, frame, [format for _, format in candidates]):
             return garbled
@@ -81,7 +83,7 @@ def _with_calls_shown(samples: Samples, frame: Frame) -> Choice:
     return _generic(samples, frame, unknown)
 
 
-def _despite_garbled_values(samples: Samples, frame: Frame, learned: list[Format]) -> Choice | None:
+def _despite_garbled_values(samples: Samples, frame: TurnFrame, learned: list[Format]) -> FormatChoice | None:
     """Some copies of a template print values in a way that nobody could read back, and that no model writes."""
     if not learned or not isinstance(dialect := learned[0].markup.call.arguments, PythonArguments | QuotedArguments):
         return None
@@ -91,11 +93,11 @@ def _despite_garbled_values(samples: Samples, frame: Frame, learned: list[Format
         is_that_dialect = type(format.markup.call.arguments) is type(dialect)
         if is_that_dialect and not proof.first_fault(format, samples, frame, proof.WITHOUT_VALUES):
             as_text = structs.replace(format, template=TemplateQuirks(calls_as_text=True))
-            return Choice(as_text, "built in" if format in own else "learned", (garbled,))
+            return FormatChoice(as_text, "built in" if format in own else "learned", (garbled,))
     return None
 
 
-def _as_stated(samples: Samples, frame: Frame) -> Choice:
+def _as_stated(samples: Samples, frame: TurnFrame) -> FormatChoice:
     if not declares_tools(samples.template):
         return _generic(samples, frame)
     prompt = samples.whole_prompt()
@@ -103,35 +105,35 @@ def _as_stated(samples: Samples, frame: Frame) -> Choice:
     for format in _built_in(frame):
         is_stated = format.stated_by and all(text in prompt for text in format.stated_by)
         if is_stated and not proof.first_fault(format, samples, frame, proof.WITHOUT_CALLS):
-            return Choice(format, "built in", (f"{unshown} stands for",))
+            return FormatChoice(format, "built in", (f"{unshown} stands for",))
     if syntax := stated_syntax(prompt):
         format = _described(frame, syntax)
-        return Choice(format, "learned", (*_assumed_of(frame), f"{unshown} states", *syntax.assumed))
+        return FormatChoice(format, "learned", (*_assumed_of(frame), f"{unshown} states", *syntax.assumed))
     taught = "the template declares tools but does not say how to call one, so the model is taught a syntax"
     format = structs.replace(_described(frame, _TAUGHT), template=TemplateQuirks(teach_calls=True))
-    return Choice(format, "learned", (*_assumed_of(frame), taught))
+    return FormatChoice(format, "learned", (*_assumed_of(frame), taught))
 
 
-def _generic(samples: Samples, frame: Frame, *assumed: str) -> Choice:
+def _generic(samples: Samples, frame: TurnFrame, *assumed: str) -> FormatChoice:
     """Reasoning and the answer's wrapper are still the model's own."""
     is_usual = frame.reasoning.opener == GENERIC.reasoning.opener and frame.turn == Blocks()
     if not is_usual or proof.first_fault(GENERIC, samples, frame, proof.WITHOUT_CALLS):
         try:
             own = _described(frame, _TAUGHT)
         except DescriptionError:
-            return Choice(GENERIC, "generic", assumed)
+            return FormatChoice(GENERIC, "generic", assumed)
         if not proof.first_fault(own, samples, frame, proof.WITHOUT_CALLS):
             tokens = (*own.other_tokens, *GENERIC.other_tokens)
             own = structs.replace(
                 own, template=GENERIC.template, other_tokens=tokens, most_forced_calls=GENERIC.most_forced_calls
             )
-            return Choice(
+            return FormatChoice(
                 own, "learned", assumed or ("the template has no place for tools, so the model is taught a syntax",)
             )
-    return Choice(GENERIC, "generic", assumed)
+    return FormatChoice(GENERIC, "generic", assumed)
 
 
-def _built_in(frame: Frame) -> list[Format]:
+def _built_in(frame: TurnFrame) -> list[Format]:
     """Those whose reasoning could be this template's. Of two with one syntax, the one with its end token is first."""
     fitting = [
         format
@@ -141,7 +143,7 @@ def _built_in(frame: Frame) -> list[Format]:
     return sorted(fitting, key=lambda format: set(frame.end_tokens).isdisjoint(format.end_tokens))
 
 
-def _described(frame: Frame, syntax: Syntax) -> Format:
+def _described(frame: TurnFrame, syntax: Syntax) -> Format:
     turn = structs.replace(frame.turn, recipient=syntax.recipient)
     format = Format("learned", (syntax.call,), syntax.call_list, turn, frame.reasoning)
     written = "".join(proof.written_by(format, sample) for sample in (*proof.WITHOUT_CALLS, proof.SAMPLE_TURN))
@@ -154,14 +156,14 @@ def _described(frame: Frame, syntax: Syntax) -> Format:
     )
 
 
-def _role_markers(frame: Frame, own_markup: str) -> Iterator[str]:
+def _role_markers(frame: TurnFrame, own_markup: str) -> Iterator[str]:
     """The shortest beginning of a user's message that the model's own turn cannot have."""
     header = "".join(elements(frame.user_header)[:1]).strip()
     if token := TOKEN.match(header):
         yield from (marker for marker in (token[0], header) if marker not in own_markup)
 
 
-def _assumed_of(frame: Frame) -> tuple[str, ...]:
+def _assumed_of(frame: TurnFrame) -> tuple[str, ...]:
     usual = Reasoning()
     return (
         () if frame.knows_reasoning else (f"the template shows no reasoning, so any is taken to be in {usual.opener}",)

@@ -15,7 +15,7 @@ from toolspeak.learning.elements import (
     leading_space,
     shared_length,
 )
-from toolspeak.learning.samples import EOS, Sample, Samples, Turn
+from toolspeak.learning.samples import EOS, Sample, Samples, SampleTurn
 from toolspeak.prompt.probes import KEY, LATER, NAME, QUESTION, TEXT, THOUGHT, VALUE, said, try_render
 from toolspeak.syntax.part import stripped
 from toolspeak.syntax.turns.blocks.part import Blocks
@@ -27,7 +27,7 @@ _PAIR_OF_TAGS = re.compile(r"<([\w:|]+)>(?=.*</\1>)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Frame:
+class TurnFrame:
     reasoning: Reasoning
     knows_reasoning: bool
     """Otherwise the usual markers are assumed."""
@@ -49,8 +49,8 @@ class Frame:
         return text.strip().removesuffix(turn.closer)
 
 
-def learn_frame(samples: Samples) -> Frame:
-    answer = samples.of(Turn(content=TEXT)) or Sample(TEXT, "")
+def learn_frame(samples: Samples) -> TurnFrame:
+    answer = samples.of(SampleTurn(content=TEXT)) or Sample(TEXT, "")
     before_text, _, after_text = answer.output.partition(TEXT)
     separator = _separator(samples)
     stated_reasoning, stated_answer, *_ = [*_stated_tags(samples), "", ""]
@@ -72,7 +72,7 @@ def learn_frame(samples: Samples) -> Frame:
     if stated_answer and not block.answer_opener:
         block = replace(block, answer_opener=f"<{stated_answer}>")
         turn = replace(turn, answer_closer=f"</{stated_answer}>")
-    return Frame(
+    return TurnFrame(
         block,
         knows_reasoning=found is not None,
         turn=turn,
@@ -95,7 +95,10 @@ def _with_answer_opener(block: Reasoning, before_text: str, separator: str, prom
 def _separator(samples: Samples) -> str:
     """Where a turn is a series of messages, the end of the generation prompt comes again between them."""
     header = "".join(elements(samples.prompt())[-1:]).strip()
-    for turn, first, second in ((Turn(THOUGHT, TEXT), THOUGHT, TEXT), (Turn("", TEXT, (CALL,)), TEXT, NAME)):
+    for turn, first, second in (
+        (SampleTurn(THOUGHT, TEXT), THOUGHT, TEXT),
+        (SampleTurn("", TEXT, (CALL,)), TEXT, NAME),
+    ):
         if header and (sample := samples.of(turn)):
             gap, repeated, _ = between(sample.output, first, second).partition(header)
             if repeated and VALUE not in gap:
@@ -104,7 +107,7 @@ def _separator(samples: Samples) -> str:
 
 
 def _shown_reasoning(samples: Samples, separator: str) -> Reasoning | None:
-    sample = samples.of(Turn(THOUGHT, TEXT)) or samples.of(Turn(THOUGHT, calls=(CALL,)))
+    sample = samples.of(SampleTurn(THOUGHT, TEXT)) or samples.of(SampleTurn(THOUGHT, calls=(CALL,)))
     if not sample:
         return None
     before, _, after = sample.output.partition(THOUGHT)
@@ -149,7 +152,7 @@ def _ending(as_last: str, to_next_question: str, message_opener: str) -> list[st
 
 def _after_calls(samples: Samples, end_token: str, message_opener: str, ends_in_a_token: bool) -> tuple[list[str], str]:
     """The elements after a turn's last value, and the token that ends such a turn if it has one of its own."""
-    sample = samples.of(Turn(calls=(CALL, CALL))) or samples.of(Turn(calls=(CALL,)))
+    sample = samples.of(SampleTurn(calls=(CALL, CALL))) or samples.of(SampleTurn(calls=(CALL,)))
     if not sample:
         return [], ""
     tail = sample.output.rpartition(VALUE)[2]

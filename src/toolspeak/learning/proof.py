@@ -11,8 +11,8 @@ from typing import Any
 from toolspeak.conversation import read_tools
 from toolspeak.formats.description import Format
 from toolspeak.grammar.calls import compile_calls
-from toolspeak.learning.frame import Frame
-from toolspeak.learning.samples import Samples, Turn
+from toolspeak.learning.frame import TurnFrame
+from toolspeak.learning.samples import Samples, SampleTurn
 from toolspeak.parsing.parser import StreamParser
 
 _VALUES: dict[str, Any] = {
@@ -42,19 +42,21 @@ TOOLS = read_tools([{"name": "draw-chart", "parameters": {"properties": _PROPERT
 _THOUGHT, _ANSWER = "Let me weigh this.", "The tide is out."
 _PLAIN, _RICH = ("draw-chart", {"zone": "Quay"}), ("draw-chart", _VALUES)
 _EMPTY: tuple[str, dict[str, Any]] = ("ring_bell", {})
-SAMPLE_TURN = Turn(_THOUGHT, calls=(("draw-chart", {"zone": "Quay", "count": 2}),))
-WITHOUT_CALLS = (Turn(content=_ANSWER), Turn(_THOUGHT, _ANSWER))
-WITHOUT_VALUES = (*WITHOUT_CALLS, Turn(calls=(_EMPTY,)))
+SAMPLE_TURN = SampleTurn(_THOUGHT, calls=(("draw-chart", {"zone": "Quay", "count": 2}),))
+WITHOUT_CALLS = (SampleTurn(content=_ANSWER), SampleTurn(_THOUGHT, _ANSWER))
+WITHOUT_VALUES = (*WITHOUT_CALLS, SampleTurn(calls=(_EMPTY,)))
 EVERY_KIND = (
-    Turn(calls=(_PLAIN,)),
+    SampleTurn(calls=(_PLAIN,)),
     *WITHOUT_VALUES,
-    Turn(_THOUGHT, calls=(_PLAIN,)),
-    Turn(calls=(_RICH,)),
-    Turn(calls=(_EMPTY, _PLAIN)),
+    SampleTurn(_THOUGHT, calls=(_PLAIN,)),
+    SampleTurn(calls=(_RICH,)),
+    SampleTurn(calls=(_EMPTY, _PLAIN)),
 )
 
 
-def first_fault(format: Format, samples: Samples, frame: Frame, turns: tuple[Turn, ...] = EVERY_KIND) -> str | None:
+def first_fault(
+    format: Format, samples: Samples, frame: TurnFrame, turns: tuple[SampleTurn, ...] = EVERY_KIND
+) -> str | None:
     """None if the format reads all that the template shows of these turns."""
     return next(_template_faults(format, samples, frame, turns), None)
 
@@ -66,12 +68,14 @@ def fault_of_its_own(format: Format) -> str | None:
     return next(filter(None, faults), None)
 
 
-def written_by(format: Format, turn: Turn) -> str:
+def written_by(format: Format, turn: SampleTurn) -> str:
     calls = [(name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in turn.calls]
     return format.write_turn(turn.reasoning, turn.content, calls)
 
 
-def _template_faults(format: Format, samples: Samples, frame: Frame, turns: tuple[Turn, ...]) -> Iterator[str]:
+def _template_faults(
+    format: Format, samples: Samples, frame: TurnFrame, turns: tuple[SampleTurn, ...]
+) -> Iterator[str]:
     call_id = format.markup.call.head.call_id
     for turn in turns:
         thinking = bool(turn.reasoning)
@@ -79,7 +83,7 @@ def _template_faults(format: Format, samples: Samples, frame: Frame, turns: tupl
             if turn is EVERY_KIND[0]:
                 yield "the template refuses its calls"
             continue
-        trimmed = Turn(calls=(("draw-chart", _VALUES | {"body": _VALUES["body"].strip()}),))
+        trimmed = SampleTurn(calls=(("draw-chart", _VALUES | {"body": _VALUES["body"].strip()}),))
         if turn.calls == (_RICH,) and samples.of(trimmed, thinking, call_id) == sample:
             turn = trimmed  # The template trims values, so it cannot show what the model does with their ends.
         output, block = frame.without_end(sample.output, turn.traces[-1]), format.reasoning
@@ -90,7 +94,7 @@ def _template_faults(format: Format, samples: Samples, frame: Frame, turns: tupl
             yield fault
 
 
-def _fault(format: Format, output: str, turn: Turn, in_reasoning: bool) -> str | None:
+def _fault(format: Format, output: str, turn: SampleTurn, in_reasoning: bool) -> str | None:
     parser = StreamParser(format, TOOLS, "reasoning" if in_reasoning else "content")
     parser.feed(output)
     parser.finish("eos")

@@ -1,6 +1,6 @@
 """Says in words what was found out about a template, for the head of a format file."""
 
-from toolspeak.learning.choice import Choice
+from toolspeak.learning.choice import FormatChoice
 from toolspeak.learning.proof import SAMPLE_TURN, written_by
 from toolspeak.prompt.template import ChatTemplate, probing
 from toolspeak.prompt.traits import Traits, probe_traits
@@ -12,7 +12,7 @@ _ORIGINS = {
 }
 
 
-def report(choice: Choice, source: str) -> str:
+def report(choice: FormatChoice, source: str) -> str:
     with probing():
         traits = probe_traits(ChatTemplate(choice.format.fixed(source)), choice.format)
     lines = [_ORIGINS[choice.origin], "", "Learned, and found anew whenever the template is used:"]

@@ -16,7 +16,7 @@ EOS = "<|end of probe|>"
 
 
 @dataclass(frozen=True)
-class Turn:
+class SampleTurn:
     reasoning: str = ""
     content: str = ""
     calls: tuple[tuple[str, dict[str, Any]], ...] = ()
@@ -49,7 +49,9 @@ class Samples:
         """What follows the question."""
         return self.whole_prompt(thinking).partition(QUESTION)[2]
 
-    def of(self, turn: Turn, thinking: bool = True, call_id: Callable[[str, int], str] | None = None) -> Sample | None:
+    def of(
+        self, turn: SampleTurn, thinking: bool = True, call_id: Callable[[str, int], str] | None = None
+    ) -> Sample | None:
         """None if the template does not show all of the turn."""
         calls = [
             probe_call(arguments, name, call_id(name, index) if call_id else CALL_ID)

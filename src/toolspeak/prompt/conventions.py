@@ -14,7 +14,7 @@ from toolspeak.prompt.probes import (
     TEXT,
     THOUGHT,
     VALUE,
-    Message,
+    TemplateMessage,
     probe_call,
     probe_result,
     said,
@@ -43,7 +43,9 @@ class Conventions:
     shows_second_call: bool = False
     shows_text_before_calls: bool = False
 
-    def assistant(self, reasoning: str = "", content: str = "", calls: list[Message] | None = None) -> Message:
+    def assistant(
+        self, reasoning: str = "", content: str = "", calls: list[TemplateMessage] | None = None
+    ) -> TemplateMessage:
         message = said("assistant", content)
         if reasoning and self.reasoning_field == AS_A_PART:
             text = [{"type": "text", "text": content}] if content else []
@@ -61,7 +63,7 @@ def probe_conventions(template: ChatTemplate, variables: dict[str, Any]) -> Conv
     """`variables` turn thinking on."""
     call, second = probe_call({KEY: VALUE}), probe_call({KEY: LATER})
 
-    def shown(*messages: Message, **options: Any) -> str:
+    def shown(*messages: TemplateMessage, **options: Any) -> str:
         conversation = [said("user", QUESTION), *messages]
         text = try_render(template, conversation, tools=[PROBE_TOOL], variables=variables, **options)
         return text.partition(QUESTION)[2]
@@ -87,5 +89,5 @@ def probe_conventions(template: ChatTemplate, variables: dict[str, Any]) -> Conv
     )
 
 
-def _with_text(call: Message) -> Message:
+def _with_text(call: TemplateMessage) -> TemplateMessage:
     return {**call, "function": {**call["function"], "arguments": str(call["function"]["arguments"])}}

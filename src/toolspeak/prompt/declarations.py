@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from cachetools import LRUCache, cachedmethod
 
 from toolspeak.conversation import Tool
-from toolspeak.cpu_budget import OverBudgetError, at_most, check_in
+from toolspeak.cpu_budget import OverBudgetError, checkpoint, cpu_limit
 from toolspeak.events import Diagnostic
 from toolspeak.schemas.document import TidySchema, digest
 from toolspeak.schemas.tidy import HOLD_LIST, HOLD_NAMED, HOLD_ONE
@@ -54,7 +54,7 @@ class Declarations:
 
     def declare(self, tools: Iterable[Tool]) -> Declared:
         declared = Declared()
-        with at_most(_SECONDS_FOR_TRIALS):
+        with cpu_limit(_SECONDS_FOR_TRIALS):
             fits = [(tool, self._fit(tool)) for tool in tools]
         for tool, (form, is_whole) in fits:
             function = _FORMS[form](tool)
@@ -72,7 +72,7 @@ class Declarations:
     @cachedmethod(lambda self: self._fits, key=lambda self, tool: digest(tool.function), lock=lambda self: self._lock)
     def _fit(self, tool: Tool) -> _Fit:
         for form in ("as given", "tidy"):
-            with at_most(math.inf):
+            with cpu_limit(math.inf):
                 shown = self._show(_FORMS[form](tool))
             try:
                 if shown:
@@ -84,7 +84,7 @@ class Declarations:
     def _is_whole(self, tool: Tool, shown: str) -> bool:
         if not tool.parameters or _holds_json(shown, tool.parameters):
             return True
-        check_in()
+        checkpoint()
         function = _tidy_function(tool)
         schemas = list(_schemas_in(function["parameters"], ()))
         if not all(_is_shown(word, shown) for _, schema in schemas for word in _words(schema)):
@@ -101,7 +101,7 @@ class Declarations:
 
     def _show_without(self, keyword: str, schema: dict[str, Any], function: Function) -> str:
         """`schema` is a part of `function`, and is put back as it was."""
-        check_in()
+        checkpoint()
         whole = dict(schema)
         del schema[keyword]
         shown = self._show(function)
@@ -133,7 +133,7 @@ _FORMS: dict[str, Callable[[Tool], Function]] = {
 
 
 def _is_shown(word: str, shown: str) -> bool:
-    check_in()
+    checkpoint()
     return word in shown or json.dumps(word) in shown
 
 

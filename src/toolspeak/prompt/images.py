@@ -7,7 +7,7 @@ from threading import Lock
 from cachetools import LRUCache, cached
 from msgspec.structs import replace
 
-from toolspeak.conversation import ChatMessage, Image, Part, UnusableImage
+from toolspeak.conversation import ChatMessage, ContentPart, Image, UnusableImage
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic
 
@@ -19,22 +19,22 @@ _PLACEHOLDER = "[image not shown: this model reads only text]"
 
 
 def with_images_settled(
-    history: Sequence[ChatMessage], why_blind: str, notes: list[Diagnostic], takes_urls: bool = False
+    history: Sequence[ChatMessage], no_vision_reason: str, notes: list[Diagnostic], takes_urls: bool = False
 ) -> Sequence[ChatMessage]:
     """Every image that is left can go to the engine."""
     count = sum(isinstance(part, Image | UnusableImage) for entry in history for part in entry.content)
     if not count:
         return history
-    if why_blind:
-        notes.append(Diagnostic("history", f"left out {count} image{'s' * (count > 1)}, since {why_blind}"))
+    if no_vision_reason:
+        notes.append(Diagnostic("history", f"left out {count} image{'s' * (count > 1)}, since {no_vision_reason}"))
     elif count > MAX_IMAGES:
         raise RequestError(f"the request has {count} images, and the limit is {MAX_IMAGES}")
     last_answer = max((index for index, entry in enumerate(history) if entry.role == "assistant"), default=-1)
 
-    def settled(part: Part, entry: ChatMessage, is_new: bool) -> Part:
+    def settled(part: ContentPart, entry: ChatMessage, is_new: bool) -> ContentPart:
         if not isinstance(part, Image | UnusableImage):
             return part
-        if why_blind:
+        if no_vision_reason:
             return _PLACEHOLDER
         if isinstance(image := _for_an_engine(part), Image) or (takes_urls and image.url):
             return image

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-Messages = list[dict[str, Any]]
+TemplateMessages = list[dict[str, Any]]
 
 _SILENCE = "…"
 """Some templates refuse an empty message too."""
 
 
-def one_system_message(messages: Messages) -> Messages:
+def one_system_message(messages: TemplateMessages) -> TemplateMessages:
     """Join the leading system messages. Later ones become user messages, which keeps the prompt's prefix."""
     leading = next((index for index, message in enumerate(messages) if message["role"] != "system"), len(messages))
     joined = [{"role": "system", "content": "\n\n".join(message["content"] for message in messages[:leading])}]
     return joined[:leading] + [_as_user(message) for message in messages[leading:]]
 
 
-def alternating(messages: Messages) -> Messages:
+def alternating(messages: TemplateMessages) -> TemplateMessages:
     """After the system message, a user speaks first and nobody speaks twice in a row."""
-    arranged: Messages = []
+    arranged: TemplateMessages = []
     for message in one_system_message(messages):
         previous = arranged[-1] if arranged else {"role": "system", "content": ""}
         if message["role"] == "assistant" and previous["role"] == "system":
@@ -36,11 +36,11 @@ def alternating(messages: Messages) -> Messages:
     return arranged
 
 
-def no_system_message(messages: Messages) -> Messages:
+def no_system_message(messages: TemplateMessages) -> TemplateMessages:
     return alternating([_as_user(message) for message in messages])
 
 
-def no_results(messages: Messages) -> Messages:
+def no_results(messages: TemplateMessages) -> TemplateMessages:
     """Each result becomes a user's message, for a template that takes only one after a message of calls."""
     return no_system_message(
         [{**message, "role": "user"} if message["role"] == "tool" else message for message in messages]
@@ -51,4 +51,9 @@ def _as_user(message: dict[str, Any]) -> dict[str, Any]:
     return {**message, "role": "user"} if message["role"] == "system" else message
 
 
-IN_THE_ORDER_TRIED: tuple[Callable[[Messages], Messages], ...] = (list, alternating, no_system_message, no_results)
+IN_THE_ORDER_TRIED: tuple[Callable[[TemplateMessages], TemplateMessages], ...] = (
+    list,
+    alternating,
+    no_system_message,
+    no_results,
+)

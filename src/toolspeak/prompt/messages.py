@@ -11,7 +11,7 @@ from toolspeak.formats.description import Format
 from toolspeak.prompt.arguments import replayed_arguments, restore_spellings
 from toolspeak.prompt.inert import Mask, image_label
 from toolspeak.prompt.loaded_tools import announcement, tools_in, without_tools
-from toolspeak.prompt.probes import Message, said
+from toolspeak.prompt.probes import TemplateMessage, said
 from toolspeak.prompt.tools_as_text import how_to_call
 from toolspeak.prompt.traits import Traits
 
@@ -22,8 +22,8 @@ class _Step:
 
     reasoning: str
     content: str
-    calls: list[Message]
-    results: list[Message] = field(default_factory=list)
+    calls: list[TemplateMessage]
+    results: list[TemplateMessage] = field(default_factory=list)
 
 
 class MessageWriter:
@@ -35,7 +35,7 @@ class MessageWriter:
 
     def messages(
         self, entries: Sequence[ChatMessage], keep_reasoning: bool, has_tools: bool, notes: list[Diagnostic]
-    ) -> list[Message]:
+    ) -> list[TemplateMessage]:
         """A template says how to call only if it `has_tools` of the request's to declare."""
         lesson = "" if has_tools or self._traits.declares_tools_in_messages else f"\n{how_to_call(self._format)}"
         answers = [index for index, entry in enumerate(entries) if entry.role == "assistant" and not entry.calls]
@@ -51,7 +51,7 @@ class MessageWriter:
                 messages += self._said(entry, lesson)
         return messages
 
-    def _said(self, entry: ChatMessage, lesson: str) -> list[Message]:
+    def _said(self, entry: ChatMessage, lesson: str) -> list[TemplateMessage]:
         if not (entry.role == "system" and self._traits.declares_tools_in_messages and (tools := tools_in(entry))):
             return [said(entry.role, self._content(entry, lesson))]
         functions = [{"type": "function", "function": self._mask.value(tool.function)} for tool in tools]
@@ -72,7 +72,7 @@ class MessageWriter:
 
     def _step(self, entry: ChatMessage, with_reasoning: bool, numbers: Iterator[int], notes: list[Diagnostic]) -> _Step:
         mask, traits = self._mask, self._traits
-        calls: list[Message] = []
+        calls: list[TemplateMessage] = []
         for replayed in entry.calls:
             own, name = entry.own_calls.get(replayed.id), mask.name(replayed.name)
             arguments = replayed_arguments(replayed, own is not None, mask, notes)
@@ -88,11 +88,11 @@ class MessageWriter:
         content = mask.text(entry.text).removeprefix(traits.content_padding[0])
         return _Step(reasoning, content.removesuffix(traits.content_padding[1]) if calls else content, calls)
 
-    def _result(self, call: Message, content: str) -> Message:
+    def _result(self, call: TemplateMessage, content: str) -> TemplateMessage:
         name = {"name": call["function"]["name"]} if self._format.template.result_names else {}
         return {**said("tool", content), "tool_call_id": call["id"], **name}
 
-    def _as_messages(self, step: _Step) -> list[Message]:
+    def _as_messages(self, step: _Step) -> list[TemplateMessage]:
         conventions, reasoning, content = self._conventions, step.reasoning, step.content
         if step.calls and not conventions.shows_text_before_calls:
             # The reasoning is the only place left for it.
@@ -105,7 +105,7 @@ class MessageWriter:
             reasoning = content = ""
         return messages
 
-    def _as_text(self, step: _Step) -> list[Message]:
+    def _as_text(self, step: _Step) -> list[TemplateMessage]:
         """For a template that expects calls to be part of the content already."""
         conventions, format = self._conventions, self._format
         if not step.calls:
@@ -119,7 +119,7 @@ class MessageWriter:
         message = conventions.assistant(step.reasoning, format.write_turn(content=step.content, calls=written))
         return [message, *self._shown(step.results)]
 
-    def _shown(self, results: list[Message]) -> list[Message]:
+    def _shown(self, results: list[TemplateMessage]) -> list[TemplateMessage]:
         if not results or (self._conventions.shows_results and not self._format.template.tools_as_text):
             return results
         return [

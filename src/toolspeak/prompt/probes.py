@@ -7,7 +7,7 @@ from toolspeak.errors import SetupError
 from toolspeak.prompt.arguments import Arguments
 from toolspeak.prompt.template import ChatTemplate, TemplateRefusedError
 
-Message = dict[str, Any]
+TemplateMessage = dict[str, Any]
 
 THOUGHT, TEXT, QUESTION, RESULT, LATER, VALUE = "Aaaaa", "Bbbbb", "Ccccc", "Ddddd", "Eeeee", "Ggggg"
 NAME, KEY, CALL_ID = "probe_tool", "aword", "Iiiiiiiii"
@@ -25,21 +25,21 @@ PROBE_TOOL: dict[str, Any] = {
 }
 
 
-def said(role: str, content: str) -> Message:
+def said(role: str, content: str) -> TemplateMessage:
     return {"role": role, "content": content}
 
 
-def probe_call(values: dict[str, Any], name: str = NAME, call_id: str = CALL_ID) -> Message:
+def probe_call(values: dict[str, Any], name: str = NAME, call_id: str = CALL_ID) -> TemplateMessage:
     arguments = Arguments(values)
     arguments.written = json.dumps(values, ensure_ascii=False)
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def probe_result() -> Message:
+def probe_result() -> TemplateMessage:
     return {**said("tool", RESULT), "tool_call_id": CALL_ID, "name": NAME}
 
 
-def try_render(template: ChatTemplate, messages: list[Message], **options: Any) -> str:
+def try_render(template: ChatTemplate, messages: list[TemplateMessage], **options: Any) -> str:
     """Nothing if the template refuses."""
     try:
         return template.render(messages, **options)

@@ -68,11 +68,11 @@ class Renderer:
         # The TypeScript must stay exactly what the vendor's encoder writes.
         self._declarations = Declarations(self._declaration_of, keep_descriptions=bool(self._typescript_variable))
 
-    def render(self, request: Request, why_blind: str = "the prompt is only text") -> Rendering:
-        """`why_blind` is empty for a model that sees images."""
+    def render(self, request: Request, no_vision_reason: str = "the prompt is only text") -> Rendering:
+        """`no_vision_reason` is empty for a model that sees images."""
         format, block = self.format, self.format.reasoning
         diagnostics = list(request.diagnostics)
-        history = normalize(with_images_settled(request.history, why_blind, diagnostics))
+        history = normalize(with_images_settled(request.history, no_vision_reason, diagnostics))
         diagnostics += history.diagnostics
         entries, at_the_top = loaded_tools.arranged(history.entries, request.tools, self.traits)
         variables = self._variables(request)

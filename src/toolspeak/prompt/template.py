@@ -13,7 +13,7 @@ from jinja2.filters import do_dictsort
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from toolspeak.cpu_budget import OverBudgetError, StoppedError, at_most, check_in
+from toolspeak.cpu_budget import OverBudgetError, StoppedError, checkpoint, cpu_limit
 from toolspeak.errors import SetupError
 from toolspeak.prompt.arguments import Arguments, Verbatim
 from toolspeak.prompt.inert import CUT, CUT_AS_PYTHON_PRINTS_IT
@@ -33,7 +33,7 @@ class TemplateRefusedError(Exception):
 def probing() -> Iterator[None]:
     """Probes are tiny, so a template that takes this long over all of them is in a loop."""
     try:
-        with at_most(PROBE_SECONDS):
+        with cpu_limit(PROBE_SECONDS):
             yield
     except OverBudgetError:
         message = f"the chat template ran for {PROBE_SECONDS} s on a few words; pass another with --template"
@@ -47,7 +47,7 @@ def _before_a_loop(_: Context, items: Any) -> Any:
 
 
 def _in_time(value: Any) -> Any:
-    check_in()
+    checkpoint()
     return value
 
 

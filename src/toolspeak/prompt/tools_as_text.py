@@ -7,7 +7,7 @@ from toolspeak.formats.description import Format
 from toolspeak.syntax.arguments.json_arguments import JsonArguments
 from toolspeak.syntax.heads.member_head import MemberHead
 
-Messages = list[dict[str, Any]]
+TemplateMessages = list[dict[str, Any]]
 
 
 def describe_tools(functions: list[dict[str, Any]], format: Format) -> str:
@@ -44,7 +44,7 @@ def _as_json_lines(functions: list[dict[str, Any]], format: Format) -> str:
     )
 
 
-def with_instructions(messages: Messages, instructions: str) -> Messages:
+def with_instructions(messages: TemplateMessages, instructions: str) -> TemplateMessages:
     if messages and messages[0]["role"] == "system" and "tools" not in messages[0]:
         return [{"role": "system", "content": f"{messages[0]['content']}\n\n{instructions}"}, *messages[1:]]
     return [{"role": "system", "content": instructions}, *messages]

@@ -17,7 +17,7 @@ from toolspeak.prompt.probes import (
     TEXT,
     THOUGHT,
     VALUE,
-    Message,
+    TemplateMessage,
     probe_call,
     probe_result,
     said,
@@ -29,7 +29,7 @@ from toolspeak.syntax.arguments.tags.part import TagArguments
 
 _TOKEN_SHAPED = re.compile(r"<[^\s<>'\"{}]{1,64}>|\[/?[A-Za-z_]{3,32}\]|｜\w{1,32}｜")
 
-_LOADS_A_TOOL: Message = {**said("system", ""), "tools": [PROBE_TOOL]}
+_LOADS_A_TOOL: TemplateMessage = {**said("system", ""), "tools": [PROBE_TOOL]}
 
 Padding = tuple[str, str]
 
@@ -116,7 +116,11 @@ def declares_tools(template: ChatTemplate) -> bool:
 def token_shaped_text(template: ChatTemplate) -> set[str]:
     """What may be special tokens: those that the template spells out, and those that it puts together."""
     turns = [said(role, TEXT) for role in ("system", "user", "assistant", "user")]
-    step: list[Message] = [turns[1], Conventions().assistant(THOUGHT, "", [probe_call({KEY: VALUE})]), probe_result()]
+    step: list[TemplateMessage] = [
+        turns[1],
+        Conventions().assistant(THOUGHT, "", [probe_call({KEY: VALUE})]),
+        probe_result(),
+    ]
     renderings = [try_render(template, messages, tools=[PROBE_TOOL]) for messages in (turns, turns[1:], step)]
     found = {token for text in (*template.literals, *renderings) for token in _TOKEN_SHAPED.findall(text)}
     return {token for token in found if NAME not in token and KEY not in token}
@@ -143,7 +147,7 @@ def _prompts_after_results(template: ChatTemplate, conventions: Conventions, for
 
 
 def _image_placeholder(template: ChatTemplate) -> str:
-    def shown(*between: Message) -> str:
+    def shown(*between: TemplateMessage) -> str:
         parts = [{"type": "text", "text": TEXT}, *between, {"type": "text", "text": LATER}]
         return try_render(template, [{"role": "user", "content": parts}])
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from toolspeak.conversation import ChatMessage, OwnCall, Request, Tool
 from toolspeak.events import ToolCall
 from toolspeak.journal.record import Author, WrittenTurn
-from toolspeak.journal.sqlite.journal import Found, Journal
+from toolspeak.journal.sqlite.journal import RecalledTurn, SqliteJournal
 from toolspeak.prompt.history import split_thought
 
 
@@ -31,7 +31,7 @@ def retry_key(history: Sequence[ChatMessage]) -> str:
     return "request " + digest.hexdigest()
 
 
-def recall(request: Request, journal: Journal, model: Author) -> tuple[Request, str]:
+def recall(request: Request, journal: SqliteJournal, model: Author) -> tuple[Request, str]:
     """The request with what this model wrote restored in its history, and the conversation that it belongs to."""
     history = list(request.history)
     said = [index for index, entry in enumerate(history) if entry.role == "assistant"]
@@ -43,7 +43,7 @@ def recall(request: Request, journal: Journal, model: Author) -> tuple[Request, 
     tools = {tool.name: tool for tool in request.tools}
     restored: set[str] = set()
     for index in said:
-        turn: Found | None = next((found[key] for key in _ids(history[index]) if key in found), None)
+        turn: RecalledTurn | None = next((found[key] for key in _ids(history[index]) if key in found), None)
         conversation = turn.conversation if turn else conversation
         if turn and turn.written.author and turn.written.author.is_same(model):
             entry = split_thought(history[index], may_be_open=False)

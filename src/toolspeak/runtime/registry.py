@@ -11,7 +11,7 @@ from toolspeak.backends.chat.model import UpstreamPipeline
 from toolspeak.backends.engine.backend import Host
 from toolspeak.backends.engine.loader import Backend
 from toolspeak.backends.engine.model import Pipeline
-from toolspeak.backends.engine.profile import ServedModel
+from toolspeak.backends.engine.profile import ModelProfile
 from toolspeak.backends.engine.protocol import Engine
 from toolspeak.errors import EngineUnavailableError, ModelNotFoundError, ToolspeakError
 from toolspeak.runtime.recorder import Recorder
@@ -19,7 +19,7 @@ from toolspeak.turns.settings import TurnSettings
 
 
 @dataclass(frozen=True)
-class Offer:
+class ModelRoute:
     name: str
     host: Host
     backend: Backend
@@ -29,8 +29,8 @@ class Offer:
             return UpstreamPipeline(self.backend.model_named(self.name), settings, recorder)
         return Pipeline(self.load, settings, recorder, partial(self.host.warming.after, self.awake_engine))
 
-    async def load(self) -> tuple[Engine, ServedModel]:
-        await self.host.warming.made_way()
+    async def load(self) -> tuple[Engine, ModelProfile]:
+        await self.host.warming.wait_until_stopped()
         loaded = await self.backend.loaded()
         return loaded.engine, loaded.model if loaded.model.name == self.name else replace(loaded.model, name=self.name)
 
@@ -46,7 +46,7 @@ class Catalog:
     def __init__(self, hosts: Sequence[Host]) -> None:
         self.hosts = hosts
 
-    async def find(self, name: object) -> Offer:
+    async def find(self, name: object) -> ModelRoute:
         """With one model, any name will do. No model is loaded or woken."""
         if known := self._named(name):
             await known.host.refresh()
@@ -63,11 +63,11 @@ class Catalog:
         # With several hosts, a slip of the pen must not send a prompt to a provider.
         only, *others = self.hosts
         if not others and isinstance(name, str) and name and (backend := only.backend_for_unlisted(name)):
-            return Offer(name, only, backend)
+            return ModelRoute(name, only, backend)
         asked = f"there is no model named {name!r}" if name else "the request names no model"
         raise ModelNotFoundError(f"{asked}; the models are {', '.join(offer.name for offer in self.offers()[:50])}")
 
-    async def available(self) -> list[Offer]:
+    async def available(self) -> list[ModelRoute]:
         """Those that could be served now. Raises if there are none. No model is loaded or woken."""
         failures = await self._refresh_all()
         for offer in self.offers():
@@ -85,19 +85,19 @@ class Catalog:
         asked_at = monotonic()
         hosts = list({offer.host for offer in await self.available()})
         if hosts and all(await asyncio.gather(*(host.is_frozen(asked_at) for host in hosts))):
-            raise EngineUnavailableError(hosts[0].vigil.finding)
+            raise EngineUnavailableError(hosts[0].monitor.finding)
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ModelRoute]:
         """As last seen. Where engines have models of one name, the later ones get their address added."""
-        offers: dict[str, Offer] = {}
+        offers: dict[str, ModelRoute] = {}
         for host in self.hosts:
             for backend in host.backends:
                 name = backend.name
                 name += f"@{host.client.url.partition('://')[2]}" * (name in offers)
-                offers[name] = Offer(name, host, backend)
+                offers[name] = ModelRoute(name, host, backend)
         return list(offers.values())
 
-    def _named(self, name: object) -> Offer | None:
+    def _named(self, name: object) -> ModelRoute | None:
         offers = self.offers()
         if len(offers) == len(self.hosts) == 1:
             return offers[0]

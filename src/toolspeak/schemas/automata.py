@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
 
-from toolspeak.cpu_budget import check_in
+from toolspeak.cpu_budget import checkpoint
 
 State = TypeVar("State", bound=Hashable)
 CharSet = tuple[tuple[int, int], ...]
@@ -95,7 +95,7 @@ def explore(
     edges: list[dict[int, list[tuple[int, int]]]] = []
     sources: dict[int, list[int]] = defaultdict(list)
     for number, state in enumerate(states):
-        check_in()
+        checkpoint()
         edges.append(defaultdict(list))
         for characters, target in moves(state):
             if target not in numbers:

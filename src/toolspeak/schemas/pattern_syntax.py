@@ -18,7 +18,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Alternation:
     options: tuple["Node", ...]
 
 
@@ -35,12 +35,12 @@ class Anchor:
 
 
 @dataclass(frozen=True)
-class Lookahead:
+class LookaheadAssertion:
     item: "Node"
     negative: bool
 
 
-Node = Characters | Series | Choice | Repeat | Anchor | Lookahead
+Node = Characters | Series | Alternation | Repeat | Anchor | LookaheadAssertion
 
 _DIGIT: CharSet = ((0x30, 0x39),)
 _WORD = union([*_DIGIT, (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)])
@@ -85,7 +85,7 @@ class PatternParser:
         options = [self._series()]
         while self._take(r"\|"):
             options.append(self._series())
-        return Choice(tuple(options)) if len(options) > 1 else options[0]
+        return Alternation(tuple(options)) if len(options) > 1 else options[0]
 
     def _series(self) -> Node:
         items = []
@@ -130,7 +130,7 @@ class PatternParser:
         if kind in ("<=", "<!"):
             self.exact = False
             return Series(())
-        return Lookahead(item, negative=kind == "!") if kind in ("=", "!") else item
+        return LookaheadAssertion(item, negative=kind == "!") if kind in ("=", "!") else item
 
     def _class(self) -> CharSet:
         negated = self._take(r"\^") is not None

@@ -14,10 +14,10 @@ from itertools import pairwise
 
 from toolspeak.schemas.automata import ANY, ANYTHING, CharSet, Dfa, TooComplexError, complement, explore, intersect
 from toolspeak.schemas.pattern_syntax import (
+    Alternation,
     Anchor,
     Characters,
-    Choice,
-    Lookahead,
+    LookaheadAssertion,
     Node,
     PatternParser,
     Repeat,
@@ -39,7 +39,7 @@ def pattern_automaton(pattern: str) -> tuple[Dfa, bool]:
         # Lookaheads right after ^ are conditions on the whole string, the usual way to write "must contain".
         if parser.exact and isinstance(node, Series) and node.items[:1] == (Anchor(at_start=True),):
             start, *items = node.items
-            while items and isinstance(ahead := items[0], Lookahead):
+            while items and isinstance(ahead := items[0], LookaheadAssertion):
                 condition = _Nfa(Series((start, ahead.item)))
                 if condition.exact:
                     found = condition.deterministic()
@@ -99,11 +99,11 @@ class _Nfa:
                 for item in items:
                     start = self._build(item, start)
                 return start
-            case Choice(options):
+            case Alternation(options):
                 return self._new(*[self._build(option, start) for option in options])
             case Anchor():
                 return self._new(start, when=node)
-            case Lookahead():
+            case LookaheadAssertion():
                 self.exact = False
                 return self._new(start)
             case Repeat(item, least, most):

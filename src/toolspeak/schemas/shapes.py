@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from toolspeak.cpu_budget import check_in
+from toolspeak.cpu_budget import checkpoint
 from toolspeak.schemas.json_types import JSON_TYPES
 from toolspeak.schemas.numbers import Bound
 from toolspeak.schemas.tidy import REFERENCE_PREFIX, Schema
@@ -72,7 +72,7 @@ class Shape:
 
     def value_schemas(self, key: str | None, patterns_matched: Collection[str] = ()) -> list[Schema]:
         """What applies to the value of this key of an object. None stands for any key that is not declared."""
-        check_in()
+        checkpoint()
         schemas: list[Schema] = []
         for part in self.parts:
             own = [
@@ -139,12 +139,12 @@ class Shapes:
 
 
 def _joined(*shapes: Shape) -> Shape:
-    check_in()
+    checkpoint()
     return Shape(tuple({id(part): part for shape in shapes for part in shape.parts}.values()))
 
 
 def _disjoint(one: Shape, other: Shape, look_inside: bool = True) -> bool:
-    check_in()
+    checkpoint()
     kinds, other_kinds = ({name.replace("integer", "number") for name in shape.types()} for shape in (one, other))
     if not kinds & other_kinds:
         return True

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from toolspeak.cpu_budget import check_in
+from toolspeak.cpu_budget import checkpoint
 from toolspeak.errors import RequestError
 from toolspeak.schemas.json_types import type_name
 from toolspeak.schemas.string_formats import FORMAT_PATTERNS
@@ -73,7 +73,7 @@ class Tidier:
             return schema is not False
         if depth > MAX_DEPTH:
             raise RequestError(f"a schema nests deeper than {MAX_DEPTH} levels, the limit")
-        check_in()
+        checkpoint()
         result: dict[str, Any] = {}
         annotations = self.annotations[id(result)] = {}
         for keyword, value in _modernised(schema).items():
@@ -230,7 +230,7 @@ def _at_pointer(target: Any, pointer: str) -> Any:
 
 @lru_cache(maxsize=2048)
 def _is_pattern(pattern: str) -> bool:
-    check_in()
+    checkpoint()
     try:
         jsonschema_rs.Draft202012Validator({"pattern": pattern})
     except ValueError:

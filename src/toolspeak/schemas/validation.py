@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from toolspeak.cpu_budget import check_in
+from toolspeak.cpu_budget import checkpoint
 from toolspeak.schemas.tidy import HOLD_LIST, HOLD_NAMED, HOLD_ONE, REFERENCE_PREFIX, Schema
 
 _MOST_PARTS = 300
@@ -63,13 +63,13 @@ class Validator:
         return [_told((*fault.place, *error.instance_path), error.message) for error in errors]
 
     def _fault(self, value: Any) -> _Fault | None:
-        check_in()
+        checkpoint()
         if self._is_small(self._root):
             return self._judged(self._root, value)
         known: dict[tuple[int, int], _Fault | None] = {}
         stack, fault = [((0, 0), self._walk(self._root, value))], None
         while stack:
-            check_in()
+            checkpoint()
             try:
                 schema, value = stack[-1][1].send(fault)
             except StopIteration as done:

@@ -31,18 +31,18 @@ from toolspeak.errors import (
     ToolspeakError,
 )
 from toolspeak.journal.record import TurnRecord
-from toolspeak.journal.sqlite.journal import Journal
+from toolspeak.journal.sqlite.journal import SqliteJournal
 from toolspeak.json_codec import decode_json
 from toolspeak.runtime.log import log_text, log_turn
 from toolspeak.runtime.metrics import Metrics
 from toolspeak.runtime.recorder import Recorder
-from toolspeak.runtime.registry import Catalog, Offer
+from toolspeak.runtime.registry import Catalog, ModelRoute
 from toolspeak.server import proxy
 from toolspeak.server.guards import Guards, open_to
 from toolspeak.server.inspector.routes import PAGE_FILES, Inspection
 from toolspeak.server.streaming import Keep, Responder, Timeouts, as_reportable, error_response, json_response
 from toolspeak.text import well_formed
-from toolspeak.turns.progress import Visit
+from toolspeak.turns.progress import RequestContext
 
 log = logging.getLogger("toolspeak")
 
@@ -70,7 +70,7 @@ class GatewaySettings:
 
 
 class Gateway:
-    def __init__(self, catalog: Catalog, journal: Journal, settings: GatewaySettings) -> None:
+    def __init__(self, catalog: Catalog, journal: SqliteJournal, settings: GatewaySettings) -> None:
         self._catalog = catalog
         self._settings = settings
         self._recorder = Recorder(journal, self._report)
@@ -161,7 +161,7 @@ class Gateway:
             return error_response(api, as_reportable(error))
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
-        visit = Visit(api.name, _client_of(request), server=self._catalog.hosts[0].client.kind)
+        visit = RequestContext(api.name, _client_of(request), server=self._catalog.hosts[0].client.kind)
         body: dict[str, Any] = {}
         try:
             body = await _body_of(request)
@@ -174,7 +174,7 @@ class Gateway:
             raise
         responder = Responder(request, api, reply, self._settings.timeouts, visit)
         del body  # It may be large, and a turn is long.
-        with self._at_work(lambda: responder.shut_down(_SHUTTING_DOWN())), offer.host.warming.held_off():
+        with self._at_work(lambda: responder.shut_down(_SHUTTING_DOWN())), offer.host.warming.paused():
             return await responder.send(self._pipeline(request, offer).run(asked, visit), keep)
 
     async def _if_readable(self, api: Api, request: web.Request, body: dict[str, Any]) -> Request | None:
@@ -192,13 +192,13 @@ class Gateway:
         keep = partial(self._responses.keep, reply, whole["input"]) if isinstance(reply, ResponsesReply) else None
         return asked, reply, keep
 
-    def _pipeline(self, request: web.Request, offer: Offer) -> Pipeline | UpstreamPipeline:
+    def _pipeline(self, request: web.Request, offer: ModelRoute) -> Pipeline | UpstreamPipeline:
         settings = offer.backend.settings
         if request.headers.get("User-Agent", "").startswith(_RUN_UNFINISHED_CALLS):
             settings = replace(settings, live_arguments=False)
         return offer.pipeline(settings, self._recorder)
 
-    async def _body_and_model(self, request: web.Request) -> tuple[dict[str, Any], Offer]:
+    async def _body_and_model(self, request: web.Request) -> tuple[dict[str, Any], ModelRoute]:
         body = await _body_of(request)
         return body, await self._open_catalog.find(body.get("model"))
 
@@ -218,7 +218,7 @@ class Gateway:
         warming: AbstractContextManager[None] = nullcontext()
         if request.method == "POST":
             body, offer = await self._body_and_model(request)
-            warming = warming if request.path.endswith("tokenize") else offer.host.warming.held_off()
+            warming = warming if request.path.endswith("tokenize") else offer.host.warming.paused()
             client, path, body = proxy.addressed(offer.backend.listed, request.path, body)
         elif "model" in request.query or len(self._catalog.hosts) > 1:
             offer = await self._open_catalog.find(request.query.get("model"))
@@ -240,7 +240,7 @@ class Gateway:
 
     async def _health(self, _: web.Request) -> web.Response:
         await self._open_catalog.require_health()
-        silent = int(max(host.client.pulse.silent_seconds for host in self._catalog.hosts))
+        silent = int(max(host.client.activity.silent_seconds for host in self._catalog.hosts))
         return json_response({"status": "ok", **({"silent_seconds": silent} if silent else {})})
 
 

@@ -15,7 +15,7 @@ from toolspeak.backends.chat.backend import UpstreamHost
 from toolspeak.backends.engine.backend import Host
 from toolspeak.backends.engine.child.process import ChildEngine
 from toolspeak.backends.transport import EngineClient
-from toolspeak.journal.sqlite.journal import Journal
+from toolspeak.journal.sqlite.journal import SqliteJournal
 from toolspeak.runtime.registry import Catalog
 from toolspeak.runtime.setup import Launch, Prepared, Source, prepare
 from toolspeak.server.app import Gateway, GatewaySettings
@@ -36,7 +36,7 @@ async def running(prepared: Prepared) -> AsyncIterator[str]:
     """A gateway whose engines are all ready; the block is given its URL. Each is served as soon as it is."""
     launch = prepared.launch
     async with AsyncExitStack() as stack:
-        journal = Journal(launch.journal and launch.journal.expanduser(), launch.journal_size << 20)
+        journal = SqliteJournal(launch.journal and launch.journal.expanduser(), launch.journal_size << 20)
         stack.callback(journal.close)
         hosts = []
         for source in prepared.sources:

@@ -16,7 +16,7 @@ from toolspeak.apis.common.wire import Api, Reply, http_status
 from toolspeak.conversation import Finished, ReplyEvent, Started, Usage
 from toolspeak.errors import InternalError, ToolspeakError
 from toolspeak.json_codec import encode
-from toolspeak.turns.progress import Visit
+from toolspeak.turns.progress import RequestContext
 
 log = logging.getLogger("toolspeak")
 
@@ -49,7 +49,7 @@ def error_response(api: Api, error: ToolspeakError) -> web.Response:
 
 
 class Responder:
-    def __init__(self, request: web.Request, api: Api, reply: Reply, timeouts: Timeouts, visit: Visit) -> None:
+    def __init__(self, request: web.Request, api: Api, reply: Reply, timeouts: Timeouts, visit: RequestContext) -> None:
         self._visit = visit
         self._request = request
         self._api = api

@@ -11,7 +11,7 @@ from toolspeak.events import CallEvent, ContentDelta, TextDelta
 _LONGEST_HELD_DRAFT = 4096
 
 
-class Holding:
+class HoldBuffer:
     def __init__(self, holds_answer: bool) -> None:
         self.held: list[TextDelta | CallEvent] = []
         self.until_checked = False

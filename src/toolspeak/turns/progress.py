@@ -11,7 +11,7 @@ from toolspeak.journal.record import Details, Problem, WrittenTurn
 
 
 @dataclass
-class Visit:
+class RequestContext:
     """One request's stay at the gateway, filled in as more becomes known."""
 
     api: str = ""
@@ -30,7 +30,7 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Standing:
+class TurnProgress:
     """How far a turn has come. This is cheap to make, however long its texts are."""
 
     usage: Usage = field(default_factory=Usage)
@@ -49,7 +49,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Texts:
+class TurnTexts:
     details: Details
     written: WrittenTurn
     prompt: str
@@ -62,9 +62,9 @@ class Account(Protocol):
     @property
     def request(self) -> Request: ...
 
-    def standing(self) -> Standing: ...
+    def standing(self) -> TurnProgress: ...
 
-    def texts(self) -> Texts: ...
+    def texts(self) -> TurnTexts: ...
 
     def close(self) -> None:
         """The turn is over, however it ended."""

@@ -8,7 +8,7 @@ from typing import Literal
 from toolspeak.backends.engine.delivery.stages import Delivery
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.conversation import AnswerFormat, Request, Tool
-from toolspeak.cpu_budget import OverBudgetError, at_most
+from toolspeak.cpu_budget import OverBudgetError, cpu_limit
 from toolspeak.events import CallEvent, Diagnostic, Event, TextDelta, ToolCall
 from toolspeak.parsing.calls import CallContext, Guess
 from toolspeak.parsing.parser import StreamParser
@@ -116,7 +116,7 @@ def _errors(text: str, schema: TidySchema) -> str | None:
     except (ValueError, RecursionError) as error:
         return f"it cannot be read as JSON: {error}"
     try:
-        with at_most(CHECK_SECONDS):
+        with cpu_limit(CHECK_SECONDS):
             return "; ".join(schema.validator.errors(value))
     except OverBudgetError:
         return None

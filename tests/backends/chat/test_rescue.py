@@ -11,7 +11,7 @@ from tests.support.samples import CASES, SECTION_END, TOOLS, hermes_call, kimi_c
 from tests.support.scripted_provider import Finish, ScriptedProvider, gateway_over, native, text
 from toolspeak.backends.chat.adapters.openai import ChatApi
 from toolspeak.backends.chat.providers import Habits, UpstreamModel
-from toolspeak.backends.chat.turn import UpstreamTurn
+from toolspeak.backends.chat.turn import ChatTurn
 from toolspeak.conversation import ChatMessage, Reporting, Request, read_tools
 from toolspeak.errors import ModelError
 from toolspeak.events import ContentDelta, ReasoningDelta
@@ -37,7 +37,7 @@ def played(case, pieces, format, stream=True):
     """With no server on either side."""
     model = UpstreamModel("m", "m", ChatApi(None), "other", Habits(), format)
     request = Request((ChatMessage("user"),), read_tools(case["tools"]), reporting=Reporting(stream=stream))
-    turn = UpstreamTurn(model, request, TurnSettings(retries=0))
+    turn = ChatTurn(model, request, TurnSettings(retries=0))
     turn.next_body()
     for piece in pieces:
         (turn.answer.reasoning if isinstance(piece, ReasoningDelta) else turn.answer.content).append(piece.text)

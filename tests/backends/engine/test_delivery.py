@@ -2,15 +2,15 @@
 
 import pytest
 
-from toolspeak.backends.engine.delivery.filters import AlreadySent, Layout, StopStrings
+from toolspeak.backends.engine.delivery.filters import Layout, ResumeFilter, StopStrings
 from toolspeak.events import CallEvent, ContentDelta, ReasoningDelta, ToolCall, fold
-from toolspeak.turns.hold_buffer import Holding
+from toolspeak.turns.hold_buffer import HoldBuffer
 
 CALL = CallEvent(ToolCall("a", "tides", "{}"), 0)
 
 
 def test_only_new_text_passes_after_a_rewind():
-    sent = AlreadySent("ab", "")
+    sent = ResumeFilter("ab", "")
     assert sent.new_part(ReasoningDelta("abc")) == ReasoningDelta("c")
     sent.add(ReasoningDelta("c"))
     sent.rewind()
@@ -19,14 +19,14 @@ def test_only_new_text_passes_after_a_rewind():
 
 
 def test_everything_is_held_from_the_first_call():
-    holding = Holding(holds_answer=False)
+    holding = HoldBuffer(holds_answer=False)
     passed = [list(holding.passed(event)) for event in (ContentDelta("a"), CALL, ContentDelta("b"))]
     assert passed == [[ContentDelta("a")], [], []]
     assert holding.release() == [ContentDelta("b")]
 
 
 def test_a_broken_draft_is_held_only_until_the_reasoning_goes_on():
-    holding, draft = Holding(holds_answer=False), ReasoningDelta("<call>", broken=True)
+    holding, draft = HoldBuffer(holds_answer=False), ReasoningDelta("<call>", broken=True)
     assert not holding.passed(draft)
     assert holding.passed(ReasoningDelta("No.")) == [draft, ReasoningDelta("No.")]
 

@@ -15,7 +15,7 @@ from tests.support.samples import CASES
 from tests.support.subjects import DECLARED, Subject
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.backends.engine.protocol import Ended, Piece
-from toolspeak.backends.engine.turn import Turn
+from toolspeak.backends.engine.turn import EngineTurn
 from toolspeak.conversation import ArgumentsDelta, CallBegun, CallEnded, ChatMessage, Reporting, Request, read_tools
 from toolspeak.errors import ModelError
 from toolspeak.events import CallEvent, ContentDelta
@@ -48,7 +48,7 @@ def plan_for(format, tools, live):
 
 def play(plan, pieces, stop="eos"):
     """The calls and the content that went out, and whether the turn failed. An empty turn gets no help."""
-    turn, events, has_failed = Turn(plan), [], False
+    turn, events, has_failed = EngineTurn(plan), [], False
     turn.next_attempt()
     for count, piece in enumerate(pieces, 1):
         events += turn.read(Piece(piece, count)) if turn.is_listening else ()

@@ -11,7 +11,7 @@ from tests.support.samples import SECTION, TOOLS, kimi_call, kimi_section
 from toolspeak.backends.engine.model import Pipeline
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.backends.engine.protocol import Ended, GrammarRefusedError, Piece
-from toolspeak.backends.engine.turn import Turn
+from toolspeak.backends.engine.turn import EngineTurn
 from toolspeak.conversation import (
     ChatMessage,
     Finished,
@@ -25,9 +25,9 @@ from toolspeak.conversation import (
 )
 from toolspeak.errors import ContextOverflowError, EngineError, ModelError
 from toolspeak.events import CallEvent, ContentDelta
-from toolspeak.journal.sqlite.journal import Journal
+from toolspeak.journal.sqlite.journal import SqliteJournal
 from toolspeak.runtime.recorder import Recorder
-from toolspeak.turns.progress import Visit
+from toolspeak.turns.progress import RequestContext
 from toolspeak.turns.settings import TurnSettings
 
 QUESTION = (ChatMessage("user", ("When is high water?",)),)
@@ -40,13 +40,13 @@ def model():
 
 def played(model, *scripts, **fields):
     """The turn, its events, and what each attempt asked of the engine."""
-    turn = Turn(Plan(model, Request(QUESTION, **fields), TurnSettings()), clock=count(1).__next__)
+    turn = EngineTurn(Plan(model, Request(QUESTION, **fields), TurnSettings()), clock=count(1).__next__)
     scripts, events, generations = iter(scripts), [], []
     while turn.next_attempt():
         generations.append(turn.generation())
         script = next(scripts)
         if isinstance(script, Exception):
-            turn.survive(script)
+            turn.recover(script)
         for output in outputs_of(script) if isinstance(script, str) else script if isinstance(script, list) else ():
             events += turn.read(output) if turn.is_listening else ()
         events += turn.end_attempt()
@@ -117,14 +117,14 @@ def test_logprobs_are_those_of_the_content(model, tokens, fields, scored):
 class Run:
     def __init__(self, model):
         self.engine, self.records, self.model = EngineInMemory(), [], model
-        self._pipeline = Pipeline(self._load, TurnSettings(), Recorder(Journal(), self.records.append), print)
+        self._pipeline = Pipeline(self._load, TurnSettings(), Recorder(SqliteJournal(), self.records.append), print)
 
     async def _load(self):
         return self.engine, self.model
 
     def __call__(self, request, script, until=Finished):
         async def run():
-            async with aclosing(self._pipeline.run(request, Visit(model=self.model.name))) as events:
+            async with aclosing(self._pipeline.run(request, RequestContext(model=self.model.name))) as events:
                 return await anext(event async for event in events if isinstance(event, until))
 
         self.engine.scripts = [outputs_of(script) if isinstance(script, str) else script]

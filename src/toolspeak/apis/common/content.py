@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolspeak.apis.common.wire import would_run_together
-from toolspeak.conversation import Content, Image, Part, UnusableImage
+from toolspeak.conversation import Content, ContentPart, Image, UnusableImage
 from toolspeak.events import Diagnostic
 from toolspeak.json_codec import as_text
 
@@ -51,9 +51,9 @@ def text_of(content: Any, notes: list[Diagnostic]) -> str:
     return "".join(map(str, texts))
 
 
-def on_lines(parts: Iterable[Part]) -> Content:
+def on_lines(parts: Iterable[ContentPart]) -> Content:
     """With a line end between texts that would run together."""
-    content: list[Part] = []
+    content: list[ContentPart] = []
     for part in parts:
         if content and isinstance(content[-1], str) and isinstance(part, str) and would_run_together(content[-1], part):
             content.append("\n")
@@ -62,7 +62,7 @@ def on_lines(parts: Iterable[Part]) -> Content:
     return tuple(content)
 
 
-def _read(part: dict[str, Any], notes: list[Diagnostic]) -> Iterator[Part]:
+def _read(part: dict[str, Any], notes: list[Diagnostic]) -> Iterator[ContentPart]:
     kind = as_text(part.get("type"))
     if "text" in part or kind == "refusal":
         yield as_text(part.get("text", part.get("refusal")))
@@ -95,7 +95,7 @@ def _image_in(data: str) -> Image | UnusableImage:
     return UnusableImage("it is not a PNG, JPEG, GIF, WebP or BMP file in base64")
 
 
-def _document(file: dict[str, Any], kind: str, notes: list[Diagnostic]) -> Iterator[Part]:
+def _document(file: dict[str, Any], kind: str, notes: list[Diagnostic]) -> Iterator[ContentPart]:
     yield from (as_text(file.get(key)) for key in ("title", "filename", "context"))
     match file:
         case {"source": {"type": "text", "data": str(text)}}:

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from toolspeak.backends.engine.defaults import default_sampling, output_limit
-from toolspeak.runtime.registry import Offer
+from toolspeak.runtime.registry import ModelRoute
 
 
-def listing(offers: list[Offer], created: int) -> dict[str, Any]:
+def listing(offers: list[ModelRoute], created: int) -> dict[str, Any]:
     entries = [entry(offer, created) for offer in offers]
     return {
         "object": "list",
@@ -18,12 +18,12 @@ def listing(offers: list[Offer], created: int) -> dict[str, Any]:
     }
 
 
-def entry(offer: Offer, created: int) -> dict[str, Any]:
+def entry(offer: ModelRoute, created: int) -> dict[str, Any]:
     """Of a model that a router has not yet loaded for us, little more is known than its name."""
     backend = offer.backend
     model = backend.known.model if backend.known else None
     context = model.facts.context if model else backend.listed.context
-    sees = not model.why_blind if model else backend.listed.sees
+    supports_images = not model.no_vision_reason if model else backend.listed.supports_images
     return {
         "id": offer.name,
         "type": "model",
@@ -33,7 +33,7 @@ def entry(offer: Offer, created: int) -> dict[str, Any]:
         "max_output_tokens": output_limit(model, backend.settings),
         "max_tokens": output_limit(model, backend.settings),
         "max_input_tokens": context,
-        "architecture": {"input_modalities": ["text", *["image"] * sees], "output_modalities": ["text"]},
+        "architecture": {"input_modalities": ["text", *["image"] * supports_images], "output_modalities": ["text"]},
         "temperature": default_sampling(model, backend.settings)["temperature"].value if model else None,
         "object": "model",
         "created": created,

@@ -10,7 +10,15 @@ from toolspeak.apis.common.fields import CommonBody, with_common_fields
 from toolspeak.apis.common.toolbox import Toolbox
 from toolspeak.apis.common.wire import add_to_turn, convert, hosted_tool_note
 from toolspeak.apis.messages.built_in_tools import built_in_function, server_block_text
-from toolspeak.conversation import ChatMessage, Content, Part, Request, ToolChoice, read_answer_format, read_tools
+from toolspeak.conversation import (
+    ChatMessage,
+    Content,
+    ContentPart,
+    Request,
+    ToolChoice,
+    read_answer_format,
+    read_tools,
+)
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.json_codec import as_text
@@ -89,7 +97,7 @@ class _Reader:
         self.toolbox = Toolbox(declared, self.notes)
 
     def add_system(self, content: Any) -> None:
-        parts: list[Part] = []
+        parts: list[ContentPart] = []
         for block in parts_of(content):
             read = [_BILLING_HEADER.sub("", part) if isinstance(part, str) else part for part in self._parts(block)]
             if any(read):

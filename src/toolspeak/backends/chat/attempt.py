@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from toolspeak.backends.chat.extraction import Rescued
-from toolspeak.backends.chat.protocol import Answer, Json, NativeCall
+from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
 from toolspeak.conversation import ChatMessage, OwnCall, Request
 from toolspeak.events import Diagnostic, Stop, ToolCall, new_id
 from toolspeak.parsing.calls import BrokenCallError
@@ -48,7 +48,7 @@ class Attempt:
         return [said, *(ChatMessage("tool", (result,), call_id=call.id) for call in self.calls)]
 
 
-def judged(answer: Answer, text: Rescued, request: Request) -> Attempt:
+def judged(answer: ChatResponse, text: Rescued, request: Request) -> Attempt:
     assert answer.stop
     attempt = Attempt(text, answer.stop, _own_fields(answer, text), notes=list(text.notes))
     native = [call for call in (_read(call, request, attempt) for call in answer.calls) if call]
@@ -118,7 +118,7 @@ def _are_alike(one: ToolCall, other: ToolCall) -> bool:
     return one.name == other.name and json.loads(one.arguments) == json.loads(other.arguments)
 
 
-def _own_fields(answer: Answer, text: Rescued) -> Json:
+def _own_fields(answer: ChatResponse, text: Rescued) -> Json:
     """The message as it came, but for the markup of rescued calls, which go back as calls."""
     fields, reasoning = {"role": "assistant", **answer.fields}, "".join(answer.reasoning)
     if answer.reasoning_field:

@@ -80,7 +80,15 @@ class UpstreamHost(Host):
     def _as_listed(self, model: Offered) -> Listed:
         aliases = (model.id.removesuffix(":latest"),) if model.provider == "ollama" else ()
         identity, context = replace(model, context=None), self._context or model.context
-        return Listed(model.id, self.client, identity, context, is_llama=False, aliases=aliases, sees=bool(model.sees))
+        return Listed(
+            model.id,
+            self.client,
+            identity,
+            context,
+            is_llama=False,
+            aliases=aliases,
+            supports_images=bool(model.supports_images),
+        )
 
     def _backend(self, listed: Listed, serving: Serving) -> Backend:
         offered, client = listed.identity, self._upstream_client
@@ -89,7 +97,11 @@ class UpstreamHost(Host):
         upstream: Upstream = ChatApi(client, takes_image_urls=offered.provider != "engine")
         if offered.provider == "ollama":
             upstream = Ollama(client, offered.capabilities, self._context)
-        why_blind = "the upstream lists this model as reading only text" if offered.sees is False else ""
+        no_vision_reason = (
+            "the upstream lists this model as reading only text" if offered.supports_images is False else ""
+        )
         habits, format = Habits.of(offered.provider), serving.options.format
-        model = UpstreamModel(listed.name, offered.id, upstream, offered.provider, habits, format, None, why_blind)
+        model = UpstreamModel(
+            listed.name, offered.id, upstream, offered.provider, habits, format, None, no_vision_reason
+        )
         return UpstreamBackend(listed, serving, model)

@@ -16,7 +16,7 @@ from toolspeak.parsing.calls import Guess
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.syntax.turns.blocks.part import Blocks
 from toolspeak.turns import review
-from toolspeak.turns.hold_buffer import Holding
+from toolspeak.turns.hold_buffer import HoldBuffer
 from toolspeak.turns.review import Finding
 
 _STALLS = ("reasoning-only", "empty-turn")
@@ -118,7 +118,7 @@ def _has_a_lone_closer(text: str, format: Format, parser: StreamParser, events: 
 
 
 def _sorted_out(format: Format, starts_in: Channel, parser: StreamParser, events: list[Event]) -> Rescued:
-    holding, passed = Holding(holds_answer=False), list[TextDelta]()
+    holding, passed = HoldBuffer(holds_answer=False), list[TextDelta]()
     notes = [event for event in events if isinstance(event, Diagnostic) and event.kind not in _STALLS]
     for event in events:
         passed += () if isinstance(event, Diagnostic) else holding.passed(event)

@@ -14,13 +14,13 @@ _OF_THINKING = ("thinking", "enable_thinking", "reasoning", "reasoning_effort")
 
 
 @dataclass(frozen=True)
-class Fields:
+class RequestFields:
     needed: Json
     optional: Json
     """Those that toolspeak added or translated. If the upstream refuses one, the turn can do without."""
 
 
-def fields_of(request: Request, settings: TurnSettings, provider: Provider) -> Fields:
+def fields_of(request: Request, settings: TurnSettings, provider: Provider) -> RequestFields:
     if request.reporting.logprobs is not None:
         raise RequestError("logprobs are not passed on from an upstream, whose text toolspeak may have to take apart")
     needed, optional = _as_spelled(request, provider) if request.chat_fields else _translated(request)
@@ -37,7 +37,7 @@ def fields_of(request: Request, settings: TurnSettings, provider: Provider) -> F
     if provider != "other" or needed.keys().isdisjoint(_OF_THINKING):
         optional |= _thinking(thinking, provider, variables)
     optional |= {"stream_options": {"include_usage": True}, **_tool_choice(request)}
-    return Fields(needed, {name: value for name, value in optional.items() if name not in needed})
+    return RequestFields(needed, {name: value for name, value in optional.items() if name not in needed})
 
 
 def _as_spelled(request: Request, provider: Provider) -> tuple[Json, Json]:

@@ -17,7 +17,7 @@ _MAY_BECOME_ONE = re.compile(r"(`{1,2}|```\w{0,12}\s{0,12}|<(t(o(o(ls?)?)?)?)?)\
 _QUOTING_REACH = 64
 
 
-class Markers:
+class MarkerIndex:
     def __init__(self, formats: Sequence[Format]) -> None:
         texts = sorted({text for format in formats for text in (*format.markers, *format.markup.call.markers) if text})
         self.any = re.compile("|".join(map(re.escape, texts)))
@@ -37,13 +37,13 @@ class Markers:
         return len(text)
 
 
-markers_of = lru_cache(maxsize=64)(Markers)
+markers_of = lru_cache(maxsize=64)(MarkerIndex)
 
 
 class Gate:
     """For one of a message's two fields."""
 
-    def __init__(self, markers: Markers, channel: Channel, bare_calls: bool = False) -> None:
+    def __init__(self, markers: MarkerIndex, channel: Channel, bare_calls: bool = False) -> None:
         self.is_shut = False
         self.saw_markup = False
         self._markers = markers

@@ -9,7 +9,7 @@ from itertools import count
 from toolspeak.backends.chat.adapters.openai import REASONING_FIELDS
 from toolspeak.backends.chat.protocol import Json
 from toolspeak.backends.chat.providers import Habits
-from toolspeak.conversation import ChatMessage, Image, LoadedTools, OwnCall, Part, UnusableImage
+from toolspeak.conversation import ChatMessage, ContentPart, Image, LoadedTools, OwnCall, UnusableImage
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.parsing.calls import BrokenCallError
 from toolspeak.prompt.arguments import read_arguments
@@ -109,7 +109,7 @@ def _is_whole(detail: Json) -> bool:
     return not is_signed_text or bool(detail.get("signature"))
 
 
-def _part(part: Part) -> Json:
+def _part(part: ContentPart) -> Json:
     if isinstance(part, Image):
         url = f"data:{part.media_type};base64,{b64encode(part.data).decode()}"
         return {"type": "image_url", "image_url": {"url": url}}

@@ -10,13 +10,13 @@ from contextlib import aclosing
 from toolspeak.backends.chat.protocol import Json, UnreadableCallError, UpstreamRefusedError
 from toolspeak.backends.chat.providers import UpstreamModel
 from toolspeak.backends.chat.record import UpstreamAccount
-from toolspeak.backends.chat.turn import UpstreamTurn
+from toolspeak.backends.chat.turn import ChatTurn
 from toolspeak.backends.engine.plan import require_readable_schemas
 from toolspeak.concurrency import in_a_thread
 from toolspeak.conversation import Planned, ReplyEvent, Request
 from toolspeak.errors import NotFoundError
 from toolspeak.runtime.recorder import Recorder
-from toolspeak.turns.progress import Visit
+from toolspeak.turns.progress import RequestContext
 from toolspeak.turns.settings import TurnSettings
 
 
@@ -26,7 +26,7 @@ class UpstreamPipeline:
         self._settings = settings
         self._recorder = recorder
 
-    async def run(self, request: Request, visit: Visit) -> AsyncGenerator[ReplyEvent, None]:
+    async def run(self, request: Request, visit: RequestContext) -> AsyncGenerator[ReplyEvent, None]:
         """Closing this hangs up on the upstream. The turn is recorded however it ends."""
         async with self._recorder.preparing(visit, request):
             turn, body = await in_a_thread(self._begin, request, visit)
@@ -40,23 +40,23 @@ class UpstreamPipeline:
                             for event in turn.read(piece):
                                 yield event
                 except (UpstreamRefusedError, UnreadableCallError) as error:
-                    turn.survive(error)
+                    turn.recover(error)
                 body = await in_a_thread(_next_body, turn)
             last_events = turn.conclude()
         # A call's result may come back at once, so calls go out only when the journal has their turn.
-        await in_a_thread(self._recorder.journal.settle)
+        await in_a_thread(self._recorder.journal.flush)
         for event in last_events:
             yield event
 
-    def _begin(self, request: Request, visit: Visit) -> tuple[UpstreamTurn, Json | None]:
+    def _begin(self, request: Request, visit: RequestContext) -> tuple[ChatTurn, Json | None]:
         require_readable_schemas(request)
-        turn = UpstreamTurn(self._model, self._recorder.recalled(visit, request, self._model.author), self._settings)
+        turn = ChatTurn(self._model, self._recorder.recalled(visit, request, self._model.author), self._settings)
         return turn, turn.next_body()
 
     async def count_tokens(self, request: Request) -> int:
         raise NotFoundError("tokens cannot be counted for an upstream, which makes its own prompt")
 
 
-def _next_body(turn: UpstreamTurn) -> Json | None:
+def _next_body(turn: ChatTurn) -> Json | None:
     turn.end_attempt()
     return turn.next_body()

@@ -34,7 +34,7 @@ class NativeCall:
 
 
 @dataclass
-class Answer:
+class ChatResponse:
     """What an upstream has said so far, in reply to one request."""
 
     reasoning: list[str] = field(default_factory=list)
@@ -57,5 +57,5 @@ class Upstream(Protocol):
     def ignored(self, fields: Json) -> list[str]:
         """Those of a request's that it has no place for."""
 
-    def answer(self, body: Json, answer: Answer) -> AsyncGenerator[TextDelta | None, None]:
+    def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
         """Send a Chat request and fill in `answer`. Yields its text, and None for other news. Closing this hangs up."""

@@ -21,7 +21,7 @@ class Habits:
     needs_words: bool = False
     """To it, empty reasoning is none."""
     refused: set[tuple[str, str]] = field(default_factory=set)
-    """Fields that toolspeak had added, each with its value."""
+    """RequestFields that toolspeak had added, each with its value."""
 
     @classmethod
     def of(cls, provider: Provider) -> "Habits":
@@ -40,7 +40,7 @@ class UpstreamModel:
     habits: Habits
     format: Format | None = None
     context: int | None = None
-    why_blind: str = ""
+    no_vision_reason: str = ""
 
     @property
     def author(self) -> Author:

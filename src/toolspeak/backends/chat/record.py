@@ -2,33 +2,33 @@
 
 import json
 
-from toolspeak.backends.chat.protocol import Answer
-from toolspeak.backends.chat.turn import UpstreamTurn
+from toolspeak.backends.chat.protocol import ChatResponse
+from toolspeak.backends.chat.turn import ChatTurn
 from toolspeak.conversation import Request
 from toolspeak.events import fold
 from toolspeak.formats import GENERIC, is_built_in, name_of
 from toolspeak.formats.description import Format
 from toolspeak.journal.record import AssistantTurn, Details, Setting, WrittenTurn
-from toolspeak.turns.progress import Standing, Texts, readable_tools
+from toolspeak.turns.progress import TurnProgress, TurnTexts, readable_tools
 
 _SAMPLERS = ("temperature", "top_p", "top_k", "min_p", "seed")
 
 
 class UpstreamAccount:
-    def __init__(self, turn: UpstreamTurn) -> None:
+    def __init__(self, turn: ChatTurn) -> None:
         self._turn = turn
 
     @property
     def request(self) -> Request:
         return self._turn.request
 
-    def standing(self) -> Standing:
+    def standing(self) -> TurnProgress:
         turn = self._turn
-        answer = turn.answers[-1] if turn.answers else Answer()
+        answer = turn.answers[-1] if turn.answers else ChatResponse()
         is_in_a_call = answer.calls or any(note.kind == "cut-call" for note in turn.notes)
         has_reached_the_limit = turn.limit and turn.usage.completion_tokens >= turn.limit * 0.9
         temperature = self._sampling().get("temperature")
-        return Standing(
+        return TurnProgress(
             usage=turn.usage,
             writing="call"
             if is_in_a_call
@@ -47,7 +47,7 @@ class UpstreamAccount:
             temperature=temperature.value if temperature else None,
         )
 
-    def texts(self) -> Texts:
+    def texts(self) -> TurnTexts:
         turn, attempt = self._turn, self._turn.attempt
         sent = turn.finished.message if turn.finished else fold(turn.outgoing.sent, "eos")
         has_native_calls = any(answer.calls for answer in turn.answers)
@@ -66,7 +66,7 @@ class UpstreamAccount:
         )
         own_calls, own_fields = (attempt.own_calls, attempt.own_fields) if attempt else ({}, {})
         written = WrittenTurn(sent.reasoning, sent.content, sent.tool_calls, own_calls, turn.model.author, own_fields)
-        return Texts(details, written, turn.question.prompt, readable_tools(turn.request))
+        return TurnTexts(details, written, turn.question.prompt, readable_tools(turn.request))
 
     def close(self) -> None:
         """Its diagnostics are whole at all times."""
@@ -79,7 +79,7 @@ class UpstreamAccount:
         }
 
 
-def _as_one_text(answer: Answer, format: Format) -> str:
+def _as_one_text(answer: ChatResponse, format: Format) -> str:
     """For people and for cases: what the upstream took apart is put back into this format's markup."""
     block, reasoning, content = format.reasoning, "".join(answer.reasoning), "".join(answer.content)
     closer = block.closing if content or answer.calls else ""

@@ -28,7 +28,7 @@ _IS_BLIND = re.compile(r"(?i)(?=.*(image|vision|multimodal))(?=.*(support|unknow
 _DATA_URL = re.compile(r'"data:[\w/]+;base64,[\w+/=]*"')
 
 
-class Question:
+class ChatRequestBuilder:
     def __init__(self, model: UpstreamModel, request: Request, settings: TurnSettings) -> None:
         self.fields = fields_of(request, settings, model.provider)
         self.notes: list[Diagnostic] = []
@@ -38,13 +38,13 @@ class Question:
         self._model = model
         self._request = request
         self._habits = deepcopy(model.habits)
-        self._why_blind = model.why_blind
+        self._no_vision_reason = model.no_vision_reason
         self._changes = 0
 
     def body(self, later: Sequence[ChatMessage], spent: int) -> Json:
         """`later` are the faulty attempts and what the model was told of them."""
         request, model, notes = self._request, self._model, list(self._request.diagnostics)
-        settled = with_images_settled(request.history, self._why_blind, notes, model.upstream.takes_image_urls)
+        settled = with_images_settled(request.history, self._no_vision_reason, notes, model.upstream.takes_image_urls)
         history = normalize(settled)
         messages = HistoryWriter(self._habits, model.is_kimi, notes).messages([*history.entries, *later])
         if (prefill := history.prefill) and not later:
@@ -71,7 +71,7 @@ class Question:
     def can_do_otherwise(self, refusal: UpstreamRefusedError) -> bool:
         """If so, the next body is another."""
         habits, said = self._habits, refusal.said
-        before = deepcopy(habits), self._why_blind
+        before = deepcopy(habits), self._no_vision_reason
         if _NAMES_REASONING.search(said) and _WANTS_IT.search(said):
             habits.needs_reasoning, habits.needs_words = True, habits.needs_reasoning
         elif named := [item for item in self._optional().items() if re.search(rf"\b{re.escape(item[0])}\b", said)]:
@@ -79,9 +79,9 @@ class Question:
         elif _NAMES_REASONING.search(said):
             habits.reasoning_field, habits.needs_reasoning = None, False
         elif _IS_BLIND.match(said) and '"image_url"' in self.prompt:
-            self._why_blind = "the upstream refused it"
+            self._no_vision_reason = "the upstream refused it"
         self._changes += 1
-        return (habits, self._why_blind) != before and self._changes <= _MOST_CHANGES
+        return (habits, self._no_vision_reason) != before and self._changes <= _MOST_CHANGES
 
     def was_accepted(self) -> None:
         if self._changes and len(self._habits.refused) <= _MOST_REMEMBERED:

@@ -9,7 +9,7 @@ from toolspeak.text import shared_length
 _BETWEEN = "\n\n"
 
 
-class Outgoing:
+class RetryFilter:
     def __init__(self) -> None:
         self.sent: list[TextDelta] = []
         self._earlier: dict[type[TextDelta], str] = {ReasoningDelta: "", ContentDelta: ""}

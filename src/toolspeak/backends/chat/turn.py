@@ -2,7 +2,7 @@
 
     while body := turn.next_body():
         ... turn.read(piece) for each of the upstream's, which also fills in turn.answer
-        ... or turn.survive(error)
+        ... or turn.recover(error)
         turn.end_attempt()
     turn.conclude()
 
@@ -18,10 +18,10 @@ from msgspec import structs
 from toolspeak.backends.chat.attempt import Attempt, judged
 from toolspeak.backends.chat.extraction import Rescue, Rescued
 from toolspeak.backends.chat.gate import Gate, markers_of
-from toolspeak.backends.chat.protocol import Answer, Json, UnreadableCallError, UpstreamRefusedError
+from toolspeak.backends.chat.protocol import ChatResponse, Json, UnreadableCallError, UpstreamRefusedError
 from toolspeak.backends.chat.providers import UpstreamModel
-from toolspeak.backends.chat.request import Question
-from toolspeak.backends.chat.retry_filter import Outgoing
+from toolspeak.backends.chat.request import ChatRequestBuilder
+from toolspeak.backends.chat.retry_filter import RetryFilter
 from toolspeak.conversation import ChatMessage, Finished, ReplyEvent, Request, Started, Usage
 from toolspeak.errors import ModelError, StalledError
 from toolspeak.events import CallEvent, ContentDelta, Diagnostic, DiagnosticKind, TextDelta, fold
@@ -33,15 +33,15 @@ from toolspeak.turns.settings import TurnSettings
 _BUILT_IN = tuple(FORMATS.values())
 
 
-class UpstreamTurn:
+class ChatTurn:
     def __init__(self, model: UpstreamModel, request: Request, settings: TurnSettings) -> None:
         self.model = model
         self.request = request
         self.limit = request.max_tokens or settings.max_tokens
-        self.question = Question(model, request, settings)
-        self.outgoing = Outgoing()
+        self.question = ChatRequestBuilder(model, request, settings)
+        self.outgoing = RetryFilter()
         self.notes = repetition.repeated_calls(request.history)
-        self.answers: list[Answer] = []
+        self.answers: list[ChatResponse] = []
         self.attempt: Attempt | None = None
         """The last one, once it has ended."""
         self.finished: Finished | None = None
@@ -58,7 +58,7 @@ class UpstreamTurn:
         )
 
     @property
-    def answer(self) -> Answer:
+    def answer(self) -> ChatResponse:
         return self.answers[-1]
 
     @property
@@ -78,7 +78,7 @@ class UpstreamTurn:
         self._thoughts, self._content = Gate(markers, "reasoning"), Gate(markers, "content", self._rescue.bare_calls)
         self.outgoing.next_attempt()
         body = self.question.body(self._later, self.usage.completion_tokens)
-        self.answers.append(Answer())
+        self.answers.append(ChatResponse())
         self.attempt, self._unreadable = None, ""
         return body
 
@@ -98,7 +98,7 @@ class UpstreamTurn:
             self.first_token_at = time.time()
         return [*self._started(), *passed]
 
-    def survive(self, error: UpstreamRefusedError | UnreadableCallError) -> None:
+    def recover(self, error: UpstreamRefusedError | UnreadableCallError) -> None:
         """Raises if the turn cannot go on."""
         if isinstance(error, UnreadableCallError):
             self.answer.stop, self.answer.calls, self._unreadable = "eos", [], str(error)
@@ -146,7 +146,7 @@ class UpstreamTurn:
         had_started, self._has_started = self._has_started, True
         return [] if had_started else [Started(Usage())]
 
-    def _text_of(self, answer: Answer) -> Rescued:
+    def _text_of(self, answer: ChatResponse) -> Rescued:
         assert answer.stop
         reasoning, content = "".join(answer.reasoning), "".join(answer.content)
         if self._content.saw_markup or (self._thoughts.saw_markup and not content.strip()) or answer.stop == "length":

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from toolspeak.backends.engine.adapters.discovery import Listed, list_models
 from toolspeak.backends.engine.child.process import ChildEngine
-from toolspeak.backends.engine.health import Vigil
+from toolspeak.backends.engine.health import HealthMonitor
 from toolspeak.backends.engine.loader import LONGEST_CHECK, Backend, Serving
-from toolspeak.backends.engine.warming import Warming
+from toolspeak.backends.engine.warming import CacheWarmer
 from toolspeak.backends.transport import EngineClient
-from toolspeak.concurrency import SharedTask
+from toolspeak.concurrency import SingleFlight
 from toolspeak.errors import EngineUnavailableError, SetupError, ToolspeakError
 
 log = logging.getLogger("toolspeak")
@@ -44,13 +44,13 @@ class Host:
         self.client = client
         self.backends: list[Backend] = []
         """As of the last time that the engine answered."""
-        self.warming = Warming()
-        self.vigil = Vigil(client)
+        self.warming = CacheWarmer()
+        self.monitor = HealthMonitor(client)
         self._servings = servings
         self._child = child
         self._is_up = False
         self._has_started = False
-        self._listing = SharedTask(self._list_again)
+        self._listing = SingleFlight(self._list_again)
         self._watchers: list[asyncio.Task[None]] = []
 
     async def refresh(self) -> None:
@@ -67,7 +67,7 @@ class Host:
             self._watchers.append(asyncio.create_task(self._supervise(self._child)))
         else:
             await self._wait_until_up()
-        self._watchers.append(asyncio.create_task(self.vigil.keep()))
+        self._watchers.append(asyncio.create_task(self.monitor.keep()))
         self._has_started = True
 
     async def close(self) -> None:
@@ -81,7 +81,7 @@ class Host:
             await self._child.stop()
 
     async def is_frozen(self, asked_at: float) -> bool:
-        return await self.vigil.is_frozen(asked_at)
+        return await self.monitor.is_frozen(asked_at)
 
     def backend_for_unlisted(self, name: str) -> Backend | None:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from toolspeak.backends.engine.profile import ServedModel
+from toolspeak.backends.engine.profile import ModelProfile
 from toolspeak.conversation import ChatMessage, Request, Sampling, Thinking
 from toolspeak.journal.record import Setting
 from toolspeak.models.vendor_sampling import vendor_sampling
@@ -15,15 +15,15 @@ _QUESTION = Request((ChatMessage("user"),))
 _NEUTRAL = Sampling(1.0, 1.0, 0, 0.0, 1.0, 0.0, 0.0)
 
 
-def output_limit(model: ServedModel | None, settings: TurnSettings) -> int:
+def output_limit(model: ModelProfile | None, settings: TurnSettings) -> int:
     return settings.max_tokens or (model and model.facts.defaults.max_tokens) or DEFAULT_MAX_TOKENS
 
 
-def advised_sampling(model: ServedModel, thinking: bool) -> Sampling:
+def advised_sampling(model: ModelProfile, thinking: bool) -> Sampling:
     return vendor_sampling(model.renderer.template.source, model.facts.name, thinking)
 
 
-def choose_sampling(model: ServedModel, settings: TurnSettings, asked: Sampling, thinking: bool) -> dict[str, Setting]:
+def choose_sampling(model: ModelProfile, settings: TurnSettings, asked: Sampling, thinking: bool) -> dict[str, Setting]:
     """Each sampler's value, from the first source that has one."""
     sources = {
         "option": Sampling(settings.temperature),
@@ -40,13 +40,13 @@ def choose_sampling(model: ServedModel, settings: TurnSettings, asked: Sampling,
     return {name: chosen[name] for name in Sampling.__struct_fields__ if name in chosen}
 
 
-def default_sampling(model: ServedModel, settings: TurnSettings) -> dict[str, Setting]:
+def default_sampling(model: ModelProfile, settings: TurnSettings) -> dict[str, Setting]:
     """For a request that says nothing."""
     rendering = model.renderer.render(with_thinking_defaults(_QUESTION, model, settings))
     return choose_sampling(model, settings, Sampling(), rendering.may_reason)
 
 
-def describe_defaults(model: ServedModel, settings: TurnSettings) -> str:
+def describe_defaults(model: ModelProfile, settings: TurnSettings) -> str:
     by_source: dict[str, list[str]] = {}
     for name, setting in default_sampling(model, settings).items():
         if setting.source != "neutral" or name == "temperature":
@@ -64,7 +64,7 @@ def _in_words(thinking: Thinking) -> tuple[str, str]:
     return switch and f"thinking {switch}", f"reasoning budget {thinking.budget}" if thinking.budget else ""
 
 
-def with_thinking_defaults(request: Request, model: ServedModel, settings: TurnSettings) -> Request:
+def with_thinking_defaults(request: Request, model: ModelProfile, settings: TurnSettings) -> Request:
     """What the request leaves open about thinking is the operator's to say, and then the engine's."""
     controls, engine = model.renderer.traits.controls, model.facts.defaults
     switches, efforts = {*SWITCH_VARIABLES, *controls.on}, {*EFFORT_VARIABLES, controls.effort_variable}

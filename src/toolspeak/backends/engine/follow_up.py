@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.backends.engine.protocol import Generation
-from toolspeak.backends.engine.turn import Turn
+from toolspeak.backends.engine.turn import EngineTurn
 from toolspeak.conversation import ChatMessage, Sampling
 from toolspeak.errors import RequestError
 from toolspeak.events import new_id
@@ -19,7 +19,7 @@ LARGE_MISS = 1000
 """In tokens."""
 
 
-def warming(turn: Turn) -> Generation | None:
+def warming(turn: EngineTurn) -> Generation | None:
     """Reads all that a follow-up to this answer will begin with. None if the engine has that already."""
     plan, message, words = turn.plan, turn.parser.message, new_id()
     assert message
@@ -48,6 +48,6 @@ def template_rewrote(plan: Plan, earlier_prompt: str) -> bool:
 def _rendered(plan: Plan, history: tuple[ChatMessage, ...]) -> Rendering | None:
     try:
         request = replace(plan.request, history=history)
-        return plan.model.renderer_for(request).render(request, plan.model.why_blind)
+        return plan.model.renderer_for(request).render(request, plan.model.no_vision_reason)
     except RequestError:
         return None

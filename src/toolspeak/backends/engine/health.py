@@ -21,7 +21,7 @@ log = logging.getLogger("toolspeak")
 CHECK_EVERY = 5
 
 
-class Vigil:
+class HealthMonitor:
     def __init__(self, client: EngineClient) -> None:
         # Asking llama-swap through a model's address would load that model.
         self._client = inside[0] if (inside := client.out_of_swap()) else client
@@ -29,7 +29,7 @@ class Vigil:
 
     @property
     def finding(self) -> str:
-        silent = monotonic() - self._client.pulse.heard_at
+        silent = monotonic() - self._client.activity.heard_at
         return (
             f"the engine at {self._client.url} seems frozen: it answers no route, and was last heard {silent:.0f} s ago"
         )
@@ -45,9 +45,9 @@ class Vigil:
 
     async def is_frozen(self, asked_at: float) -> bool:
         """`asked_at` is when it was asked for its models."""
-        if self._client.pulse.heard_at < asked_at:
+        if self._client.activity.heard_at < asked_at:
             await self._ask("/health")
-        is_frozen = self._client.pulse.heard_at < asked_at
+        is_frozen = self._client.activity.heard_at < asked_at
         if is_frozen and not self._was_frozen:
             log.warning("%s %s", self._problem.cause, self._problem.cure)
         elif self._was_frozen and not is_frozen:
@@ -56,19 +56,19 @@ class Vigil:
         return is_frozen
 
     async def keep(self) -> None:
-        pulse, report_at = self._client.pulse, LONG_SILENCE
+        activity, report_at = self._client.activity, LONG_SILENCE
         while True:
             await asyncio.sleep(CHECK_EVERY)
-            if pulse.silent_seconds < CHECK_EVERY:
+            if activity.silent_seconds < CHECK_EVERY:
                 report_at = LONG_SILENCE
-                if not (self._was_frozen and monotonic() - pulse.heard_at < CHECK_EVERY):
+                if not (self._was_frozen and monotonic() - activity.heard_at < CHECK_EVERY):
                     continue
             asked_at = monotonic()
             await self._ask("/v1/models")
-            if not await self.is_frozen(asked_at) and pulse.silent_seconds >= report_at:
+            if not await self.is_frozen(asked_at) and activity.silent_seconds >= report_at:
                 report_at *= 2
                 message = "The engine at %s answers, but has sent nothing of its turns for %d s"
-                log.info(message, self._client.url, pulse.silent_seconds)
+                log.info(message, self._client.url, activity.silent_seconds)
 
     async def _ask(self, path: str) -> None:
         with suppress(TimeoutError, ToolspeakError):

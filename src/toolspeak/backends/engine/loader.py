@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from toolspeak.backends.engine.adapters.discovery import Listed, detect_engine
 from toolspeak.backends.engine.defaults import describe_defaults
-from toolspeak.backends.engine.profile import ModelOptions, ServedModel, load_model
+from toolspeak.backends.engine.profile import ModelOptions, ModelProfile, load_profile
 from toolspeak.backends.engine.protocol import Engine
 from toolspeak.backends.transport import NoSuchRouteError
-from toolspeak.concurrency import SharedTask
+from toolspeak.concurrency import SingleFlight
 from toolspeak.turns.settings import TurnSettings
 
 log = logging.getLogger("toolspeak")
@@ -31,7 +31,7 @@ class Serving:
 class Loaded:
     engine: Engine
     identity: object
-    model: ServedModel
+    model: ModelProfile
 
 
 class Backend:
@@ -42,7 +42,7 @@ class Backend:
         self.known: Loaded | None = None
         self._options = replace(serving.options, name=self.name)
         self._announces = announces
-        self._loading = SharedTask(self._current)
+        self._loading = SingleFlight(self._current)
 
     async def loaded(self) -> Loaded:
         """For a turn: this may load or wake a model that is not known yet."""
@@ -57,7 +57,7 @@ class Backend:
     def describe(self, loaded: Loaded) -> str:
         model = loaded.model
         facts = f"{model.described_format}, context {model.facts.context}, on {loaded.engine.kind}"
-        sight = f"no images, since {model.why_blind}" if model.why_blind else "sees images"
+        sight = f"no images, since {model.no_vision_reason}" if model.no_vision_reason else "sees images"
         return f"{self.name} ({facts}; {describe_defaults(model, self.settings)}; {sight})"
 
     async def _current(self) -> Loaded:
@@ -65,7 +65,7 @@ class Backend:
         if self.known and (not self.listed.is_awake or await _is_unchanged(self.known)):
             return self.known
         engine = await detect_engine(self.listed.client, self.listed.arguments)
-        self.known = Loaded(engine, await engine.identity(), await load_model(engine, self._options))
+        self.known = Loaded(engine, await engine.identity(), await load_profile(engine, self._options))
         if self._announces:
             log.info("Now serving %s", self.describe(self.known))
         return self.known

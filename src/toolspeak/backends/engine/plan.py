@@ -10,11 +10,11 @@ from msgspec import structs
 from toolspeak.backends.engine.adapters.request_fields import own_fields
 from toolspeak.backends.engine.defaults import advised_sampling, choose_sampling, output_limit, with_thinking_defaults
 from toolspeak.backends.engine.delivery.filters import Layout, StopStrings
-from toolspeak.backends.engine.profile import ServedModel
+from toolspeak.backends.engine.profile import ModelProfile
 from toolspeak.backends.engine.protocol import Generation
 from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.conversation import Planned, Request, Sampling
-from toolspeak.cpu_budget import OverBudgetError, at_most
+from toolspeak.cpu_budget import OverBudgetError, cpu_limit
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic
 from toolspeak.grammar.constraint import Constraint
@@ -32,7 +32,7 @@ _RETRY_TEMPERATURE = 0.7
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptOptions:
     start: Start | None
     """None: no grammar."""
     tight: bool = False
@@ -47,7 +47,7 @@ def require_readable_schemas(request: Request) -> None:
     """Prompt, grammar and check all need them tidy, so this part alone cannot be loosened when it takes too long."""
     digest([tool.parameters for tool in request.tools])
     try:
-        with at_most(TIDY_SECONDS):
+        with cpu_limit(TIDY_SECONDS):
             for tool in request.tools:
                 _ = tool.schema
             if request.answer_format:
@@ -57,7 +57,7 @@ def require_readable_schemas(request: Request) -> None:
 
 
 class Plan:
-    def __init__(self, model: ServedModel, request: Request, settings: TurnSettings) -> None:
+    def __init__(self, model: ModelProfile, request: Request, settings: TurnSettings) -> None:
         """Render and compile. This is the slow part, and raises whatever is wrong with the request."""
         StopStrings(request.stop)
         self.model = model
@@ -65,7 +65,7 @@ class Plan:
         self.settings = settings
         self.is_live = settings.live_arguments and request.reporting.stream
         self.ends_loops = not (settings.no_loop_guard or request.ignore_eos)
-        self.rendering = model.renderer_for(request).render(request, model.why_blind)
+        self.rendering = model.renderer_for(request).render(request, model.no_vision_reason)
         self.max_tokens = output_limit(model, settings) if request.max_tokens is None else request.max_tokens
         self.sampling = choose_sampling(model, settings, request.sampling, self.rendering.may_reason)
         self.own_fields = own_fields(request.other_fields, model.facts.request_fields)
@@ -81,8 +81,10 @@ class Plan:
         self.prefilled = parser.message
         if request.answer_grammar and self.prefilled.content.strip():
             raise RequestError("a grammar binds the whole answer, so it cannot continue the last assistant message")
-        self.first_attempt = Attempt("reasoning" if parser.channel == "reasoning" else self._start_outside_reasoning())
-        compiled = self._constraint(Attempt(self.first_attempt.start or "content")).schema_rules()
+        self.first_attempt = AttemptOptions(
+            "reasoning" if parser.channel == "reasoning" else self._start_outside_reasoning()
+        )
+        compiled = self._constraint(AttemptOptions(self.first_attempt.start or "content")).schema_rules()
         self.allowed_tools = {tool.name: tool for tool in request.tool_choice.among(request.tools)}
         self.shortfalls = compiled.tools
         # An answer can be rewritten only if it has not gone out, so it is held when the grammar cannot vouch for it.
@@ -121,7 +123,7 @@ class Plan:
         after_closer = block.after_closer if block.after_closer.isspace() else ""
         return Layout(self.prefilled, around_reasoning, traits.content_padding[0] or after_closer)
 
-    def generation(self, transcript: Transcript, attempt: Attempt, spent: int, with_grammar: bool) -> Generation:
+    def generation(self, transcript: Transcript, attempt: AttemptOptions, spent: int, with_grammar: bool) -> Generation:
         return Generation(
             self.rendering.parts(transcript.for_prompt(self.model.renderer.token_mask)),
             self._sampling(attempt, spent),
@@ -140,11 +142,11 @@ class Plan:
             return None if self.request.answer_format and self.request.tool_choice.mode != "required" else "answer"
         return "opening" if self.rendering.may_reason and not self.rendering.prefill else "content"
 
-    def _grammar(self, attempt: Attempt) -> str | None:
+    def _grammar(self, attempt: AttemptOptions) -> str | None:
         constraint = self._constraint(attempt)
         return structural_tag(constraint) if constraint.lean else constraint.gbnf()
 
-    def _constraint(self, attempt: Attempt) -> Constraint:
+    def _constraint(self, attempt: AttemptOptions) -> Constraint:
         assert attempt.start
         request = self.request
         answer = request.answer_format.schema if request.answer_format else request.answer_grammar or None
@@ -155,7 +157,7 @@ class Plan:
             choice = structs.replace(choice, parallel=True)
         return Constraint(format, request.tools, choice, attempt.start, answer, attempt.tight, lean)
 
-    def _sampling(self, attempt: Attempt, spent: int) -> Sampling:
+    def _sampling(self, attempt: AttemptOptions, spent: int) -> Sampling:
         told: dict[str, Any] = {
             name: chosen.value for name, chosen in self.sampling.items() if chosen.source != "neutral"
         }

@@ -17,7 +17,7 @@ _SMALLEST_MISS = 32
 
 
 @dataclass(frozen=True)
-class Precedent:
+class PreviousPrompt:
     """The prompt that the engine last read in this conversation."""
 
     tokens: int
@@ -35,14 +35,14 @@ class Precedent:
         return problem(self.explanation, missed=missed, prompt=usage.prompt_tokens, offset=self.shared_characters)
 
 
-def precedent_of(plan: Plan, previous: StoredTurn | None) -> Precedent | None:
+def precedent_of(plan: Plan, previous: StoredTurn | None) -> PreviousPrompt | None:
     if not (previous and previous.prompt):
         return None
     earlier, prompt = previous.prompt.text, unmasked(plan.rendering.masked)
     tokens, shared = previous.summary.usage.prompt_tokens, shared_length(earlier, prompt)
     # What opened the answer may be written in another way once that is history.
     if len(earlier) - shared < _SMALLEST_MISS:
-        return Precedent(tokens, shared, "cache-lost")
+        return PreviousPrompt(tokens, shared, "cache-lost")
     if follow_up.template_rewrote(plan, earlier):
-        return Precedent(tokens, shared, "run-rewritten")
-    return Precedent(tokens, shared, "prompt-changed")
+        return PreviousPrompt(tokens, shared, "run-rewritten")
+    return PreviousPrompt(tokens, shared, "prompt-changed")

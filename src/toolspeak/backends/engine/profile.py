@@ -14,7 +14,7 @@ from toolspeak.errors import SetupError
 from toolspeak.formats import FORMATS, GENERIC, is_built_in, name_of
 from toolspeak.formats.description import Format
 from toolspeak.journal.record import Author
-from toolspeak.learning.choice import Choice, check_vocabulary, choose_format
+from toolspeak.learning.choice import FormatChoice, check_vocabulary, choose_format
 from toolspeak.models.added_tokens import find_added_tokens
 from toolspeak.models.generation_config import configured_sampling
 from toolspeak.models.templates import FoundTemplate, find_template
@@ -36,7 +36,7 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class ServedModel:
+class ModelProfile:
     """All that a turn needs to know of its model."""
 
     facts: ModelFacts
@@ -48,7 +48,7 @@ class ServedModel:
     plain_renderer: Renderer | None
     """Where the model has another template for conversations without tools."""
     configured_sampling: Sampling
-    why_blind: str
+    no_vision_reason: str
     """Empty if it sees images."""
 
     @cached_property
@@ -69,7 +69,7 @@ class ServedModel:
         return self.renderer if uses_tools else self.plain_renderer or self.renderer
 
 
-async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
+async def load_profile(engine: Engine, options: ModelOptions) -> ModelProfile:
     facts = await engine.facts()
     found = options.template or await asyncio.to_thread(_engines_template, facts)
     choice, in_template = await asyncio.to_thread(_study, found.source, options.format)
@@ -86,7 +86,7 @@ async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
             raise
         # An engine that cannot parse a model's template reports a stock one instead.
         own = await asyncio.to_thread(_own_template, options.file, found)
-        return await load_model(engine, replace(options, template=own))
+        return await load_profile(engine, replace(options, template=own))
 
     added = facts.added_tokens or found.special_tokens
     if facts.repository and not added:
@@ -109,16 +109,18 @@ async def load_model(engine: Engine, options: ModelOptions) -> ServedModel:
         )
     places = (facts.repository or "", str(options.file or facts.weights_file), options.template_place)
     configured = await asyncio.to_thread(configured_sampling, *places)
-    why_blind = await engine.why_blind(renderer.traits.image_placeholder)
-    return ServedModel(facts, name, format, choice.origin, renderer, plain_renderer, configured, why_blind)
+    no_vision_reason = await engine.no_vision_reason(renderer.traits.image_placeholder)
+    return ModelProfile(facts, name, format, choice.origin, renderer, plain_renderer, configured, no_vision_reason)
 
 
-def _study(source: str, given: Format | None) -> tuple[Choice, list[str]]:
+def _study(source: str, given: Format | None) -> tuple[FormatChoice, list[str]]:
     """The template's format, and what may be its special tokens."""
     if given is None:
         choice = choose_format(source)
     else:
-        choice = Choice(given, "generic" if given == GENERIC else "built in" if is_built_in(given) else "from a file")
+        choice = FormatChoice(
+            given, "generic" if given == GENERIC else "built in" if is_built_in(given) else "from a file"
+        )
     with probing():
         return choice, sorted(token_shaped_text(ChatTemplate(source)))
 

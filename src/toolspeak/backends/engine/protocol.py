@@ -33,7 +33,7 @@ class FieldRefusedError(EngineError):
     """The engine found fault with the request, which is the client's fault only if it supplied that part."""
 
 
-class CrowdedError(EngineUnavailableError):
+class SharedContextFullError(EngineUnavailableError):
     """The generation would have fitted, had it been alone."""
 
 
@@ -115,7 +115,7 @@ class Ended(Struct, frozen=True):
     timings: Timings | None = None
 
 
-Output = PromptRead | Piece | Ended
+EngineOutput = PromptRead | Piece | Ended
 
 
 class Engine(Protocol):
@@ -132,7 +132,7 @@ class Engine(Protocol):
     async def own_prompt(self, variables: Mapping[str, Any]) -> str | None:
         """What the engine itself would make of a question with these template variables, if it can be asked."""
 
-    async def why_blind(self, placeholder: str) -> str:
+    async def no_vision_reason(self, placeholder: str) -> str:
         """Nothing if prompts may have images. The template writes this `placeholder` for one."""
 
     async def count_tokens(self, segments: Sequence[str | Image]) -> int:
@@ -141,7 +141,7 @@ class Engine(Protocol):
     async def is_busy(self) -> bool:
         """For any client. False where the engine does not say."""
 
-    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+    def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
         """Yield what the engine says as it says it, with `Ended` last. Closing this stops the engine.
 
         A prompt that is too long is refused without waiting for the engine, and the output ends with the context.
@@ -156,7 +156,7 @@ def texts_in(segments: Sequence[str | Image]) -> list[str]:
     return [part for part in segments if isinstance(part, str)]
 
 
-async def tokens_read(outputs: AsyncGenerator[Output, None]) -> int:
+async def tokens_read(outputs: AsyncGenerator[EngineOutput, None]) -> int:
     """The size of a prompt, from a generation that is stopped as soon as the engine has said it or refused it."""
     try:
         async with aclosing(outputs):

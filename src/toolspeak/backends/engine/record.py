@@ -2,18 +2,18 @@
 
 from msgspec.structs import replace
 
-from toolspeak.backends.engine.prefix_cache import Precedent
-from toolspeak.backends.engine.turn import Turn
+from toolspeak.backends.engine.prefix_cache import PreviousPrompt
+from toolspeak.backends.engine.turn import EngineTurn
 from toolspeak.conversation import Request
 from toolspeak.events import CallEvent, Diagnostic, fold
 from toolspeak.journal.record import AssistantTurn, Details, ImageNote, Problem, WrittenTurn
 from toolspeak.prompt.inert import unmasked
 from toolspeak.turns import repetition
-from toolspeak.turns.progress import Standing, Texts, readable_tools
+from toolspeak.turns.progress import TurnProgress, TurnTexts, readable_tools
 
 
 class TurnAccount:
-    def __init__(self, turn: Turn, precedent: Precedent | None) -> None:
+    def __init__(self, turn: EngineTurn, precedent: PreviousPrompt | None) -> None:
         self._turn = turn
         self._precedent = precedent
 
@@ -21,12 +21,12 @@ class TurnAccount:
     def request(self) -> Request:
         return self._turn.plan.request
 
-    def standing(self) -> Standing:
+    def standing(self) -> TurnProgress:
         turn, plan = self._turn, self._turn.plan
         was_cut_in_a_call = any(note.kind == "cut-call" for note in turn.diagnostics)
         is_in_a_call = was_cut_in_a_call or (not turn.finished and (turn.parser.holds_markup or turn.delivery.held))
         is_the_engines = not plan.settings.max_tokens and plan.model.facts.defaults.max_tokens
-        return Standing(
+        return TurnProgress(
             usage=replace(turn.usage),
             writing="" if not turn.first_token_at else "call" if is_in_a_call else turn.parser.channel,
             first_token_at=turn.first_token_at,
@@ -41,7 +41,7 @@ class TurnAccount:
             cache_miss=self._cache_miss(),
         )
 
-    def texts(self) -> Texts:
+    def texts(self) -> TurnTexts:
         turn, plan = self._turn, self._turn.plan
         sent = turn.finished.message if turn.finished else fold(turn.delivery.sent, turn.stop)
         parsed, images = turn.parser.message or sent, plan.rendering.images.values()
@@ -61,7 +61,7 @@ class TurnAccount:
         written = WrittenTurn(
             unmasked(parsed.reasoning), unmasked(parsed.content), sent.tool_calls, own_calls, plan.model.author
         )
-        return Texts(details, written, unmasked(plan.rendering.masked), readable_tools(plan.request))
+        return TurnTexts(details, written, unmasked(plan.rendering.masked), readable_tools(plan.request))
 
     def close(self) -> None:
         turn = self._turn

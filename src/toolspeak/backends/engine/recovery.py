@@ -7,8 +7,8 @@ the matching state. The reasoning budget, a rewritten call and a stall differ on
 from dataclasses import replace
 
 from toolspeak.backends.engine.delivery.stages import Delivery
-from toolspeak.backends.engine.plan import Attempt, Plan
-from toolspeak.backends.engine.protocol import CrowdedError, GrammarRefusedError
+from toolspeak.backends.engine.plan import AttemptOptions, Plan
+from toolspeak.backends.engine.protocol import GrammarRefusedError, SharedContextFullError
 from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.errors import LiveCallError, ModelError, StalledError
 from toolspeak.events import Diagnostic, DiagnosticKind, Stop
@@ -38,7 +38,9 @@ class Recovery:
         self.note("grammar-refused", f"{refusal}; going on without a grammar")
         self.uses_grammar = False
 
-    def after_crowding(self, error: CrowdedError, parser: StreamParser, attempt: Attempt, generated: int) -> Attempt:
+    def after_crowding(
+        self, error: SharedContextFullError, parser: StreamParser, attempt: AttemptOptions, generated: int
+    ) -> AttemptOptions:
         """Go on from where the engine broke off. Raises if that cannot be done."""
         self.times_crowded += 1
         is_between_thoughts = parser.channel == "reasoning" and not parser.holds_markup
@@ -49,13 +51,15 @@ class Recovery:
         # No grammar can start at just any place. The calls are still checked.
         return replace(attempt, start=None if loses_grammar else "reasoning") if generated else attempt
 
-    def after_budget(self, parser: StreamParser, tokens: int, loop: Diagnostic | None) -> Attempt:
+    def after_budget(self, parser: StreamParser, tokens: int, loop: Diagnostic | None) -> AttemptOptions:
         """Reasoning that is in a `loop` has spent its budget too."""
         self._diagnostics.append(loop or Diagnostic("reasoning-budget", f"closed the reasoning after {tokens} tokens"))
         self._close_reasoning(parser.holds_markup)
-        return Attempt("stalled")
+        return AttemptOptions("stalled")
 
-    def after_end(self, parser: StreamParser, stop: Stop, has_tokens_left: bool, sent_up_to: int) -> Attempt | None:
+    def after_end(
+        self, parser: StreamParser, stop: Stop, has_tokens_left: bool, sent_up_to: int
+    ) -> AttemptOptions | None:
         """The next attempt, or None if the turn can be delivered. Raises if it can be neither.
 
         Nothing that begins at the offset `sent_up_to`, or before it, can be written again.
@@ -97,7 +101,7 @@ class Recovery:
     def note(self, kind: DiagnosticKind, message: str, text: str = "", offset: int | None = None) -> None:
         self._diagnostics.append(Diagnostic(kind, message, text, offset))
 
-    def _rewrite(self, findings: list[review.Finding], parser: StreamParser) -> Attempt:
+    def _rewrite(self, findings: list[review.Finding], parser: StreamParser) -> AttemptOptions:
         """Everything from the first finding on is written again."""
         first = findings[0]
         self._retries += 1
@@ -106,17 +110,17 @@ class Recovery:
         discarded = self._transcript.cut(first.offset)
         self.note("retry", f"{first.message}; the model wrote it again", discarded, first.offset)
         if first.kind == "invalid-answer":
-            return Attempt("content", tight=True, resample=True)
+            return AttemptOptions("content", tight=True, resample=True)
         guesses = {finding.guess for finding in findings if finding.guess}
         self.guesses_seen |= guesses
-        return Attempt(
+        return AttemptOptions(
             "call" if parser.calls[first.offset].in_list else "calls",
             tight=first.kind != "guess",
             resample=True,
             least_temperature=TEMPERATURE_AFTER_A_GUESS if guesses else 0,
         )
 
-    def _go_on(self, stall: Diagnostic, parser: StreamParser) -> Attempt:
+    def _go_on(self, stall: Diagnostic, parser: StreamParser) -> AttemptOptions:
         self._continuations += 1
         # Go back to where the answer should have begun, before any markup that closed it empty.
         end = parser.reasoning_end or 0
@@ -126,7 +130,7 @@ class Recovery:
         if parser.channel == "reasoning" or (parser.reasoning_end is not None and len(self._transcript.text) == end):
             self._close_reasoning(after_markup=False)
         # The grammar forbids an empty answer. If that has not helped twice, the engine is not applying it.
-        return Attempt("stalled", resample=True, nudge=self._continuations == MAX_CONTINUATIONS)
+        return AttemptOptions("stalled", resample=True, nudge=self._continuations == MAX_CONTINUATIONS)
 
     def _close_reasoning(self, after_markup: bool) -> None:
         # Right before the closer, a drafted call would run and a backtick would quote it.

@@ -5,7 +5,7 @@ A turn is one or more attempts, each of which generates from the prompt plus the
     while turn.next_attempt():
         generation = turn.generation()
         ... turn.read(output) for each of the engine's outputs, for as long as turn.is_listening
-        ... or turn.survive(error), if the engine refuses
+        ... or turn.recover(error), if the engine refuses
         turn.end_attempt()
         ... and turn.begin_afresh(), if turn.prefill_was_finished
     turn.conclude()
@@ -19,20 +19,20 @@ from typing import Literal
 
 from msgspec import structs
 
-from toolspeak.backends.engine.delivery.filters import AlreadySent
+from toolspeak.backends.engine.delivery.filters import ResumeFilter
 from toolspeak.backends.engine.delivery.live_calls import LiveCalls
-from toolspeak.backends.engine.delivery.logprobs import Scores
+from toolspeak.backends.engine.delivery.logprobs import LogprobAligner
 from toolspeak.backends.engine.delivery.stages import Delivery
-from toolspeak.backends.engine.plan import Attempt, Plan
+from toolspeak.backends.engine.plan import AttemptOptions, Plan
 from toolspeak.backends.engine.protocol import (
-    CrowdedError,
     Ended,
+    EngineOutput,
     FieldRefusedError,
     Generation,
     GrammarRefusedError,
-    Output,
     Piece,
     PromptRead,
+    SharedContextFullError,
 )
 from toolspeak.backends.engine.recovery import Recovery
 from toolspeak.backends.engine.transcript import Transcript
@@ -46,7 +46,7 @@ from toolspeak.turns.progress import measured_timings
 AttemptEnd = Literal[Stop, "budget spent", "nudged", "to be made"]
 
 
-class Turn:
+class EngineTurn:
     def __init__(self, plan: Plan, clock: Callable[[], float] = time.time) -> None:
         self.usage = Usage()
         """The prompt is the client's, counted once; everything generated counts, discarded or not."""
@@ -73,12 +73,14 @@ class Turn:
     def _follow(self, plan: Plan) -> None:
         self.plan = plan
         self.transcript = Transcript(plan.rendering.prefill)
-        already_sent = AlreadySent(plan.prefilled.reasoning, plan.prefilled.content)
-        self.delivery = Delivery(already_sent, plan.holds_answer, plan.request.stop, plan.new_layout(), plan.ends_loops)
+        resume_filter = ResumeFilter(plan.prefilled.reasoning, plan.prefilled.content)
+        self.delivery = Delivery(
+            resume_filter, plan.holds_answer, plan.request.stop, plan.new_layout(), plan.ends_loops
+        )
         self.diagnostics = [*plan.diagnostics, *repetition.repeated_calls(plan.request.history)]
         self.parser = plan.new_parser()
         self._live = LiveCalls(plan, self.delivery)
-        self._scores = None if self._reporting.logprobs is None else Scores()
+        self._scores = None if self._reporting.logprobs is None else LogprobAligner()
         self._recovery = Recovery(plan, self.transcript, self.delivery, self.diagnostics)
         self._budget = plan.reasoning_budget
         self._check_for_a_loop_at = repetition.TOKENS_BETWEEN_CHECKS if plan.ends_loops else math.inf
@@ -119,12 +121,12 @@ class Turn:
 
     def next_attempt(self) -> bool:
         """Whether the engine is to be asked (again). Raises if the turn can be neither delivered nor put right."""
-        attempt: Attempt | None = self._attempt
+        attempt: AttemptOptions | None = self._attempt
         if self._end == "budget spent":
             attempt = self._recovery.after_budget(self.parser, self.usage.reasoning_tokens, self._loop)
             self._budget, self._loop = self.plan.max_tokens, None
         elif self._end == "nudged":
-            attempt = Attempt(None, resample=True)
+            attempt = AttemptOptions(None, resample=True)
         elif self._end != "to be made":
             attempt = self._after_the_end(self._end)
         if attempt is None:
@@ -139,7 +141,7 @@ class Turn:
         self._reparsed = self.parser.feed(self.transcript.text)
         return True
 
-    def _after_the_end(self, stop: Stop) -> Attempt | None:
+    def _after_the_end(self, stop: Stop) -> AttemptOptions | None:
         live = self._live
         # After a call that is left open, nothing can follow.
         sent_up_to = max(live.begun, default=-1) if live.open_at is None else len(self.transcript.text)
@@ -159,7 +161,7 @@ class Turn:
             else generation
         )
 
-    def read(self, output: Output) -> list[ReplyEvent]:
+    def read(self, output: EngineOutput) -> list[ReplyEvent]:
         if isinstance(output, Piece):
             events = self._read_piece(output) if self.plan.max_tokens else []
         elif isinstance(output, PromptRead):
@@ -172,7 +174,9 @@ class Turn:
         self.has_started = True
         return [Started(Usage(self.usage.prompt_tokens, self.usage.cached_tokens)), *events]
 
-    def survive(self, error: GrammarRefusedError | FieldRefusedError | ContextOverflowError | CrowdedError) -> None:
+    def recover(
+        self, error: GrammarRefusedError | FieldRefusedError | ContextOverflowError | SharedContextFullError
+    ) -> None:
         """Raises if the turn cannot go on."""
         had_a_grammar = self._recovery.uses_grammar and self._attempt.start
         if isinstance(error, ContextOverflowError) and self.has_started:
@@ -184,7 +188,7 @@ class Turn:
         elif isinstance(error, GrammarRefusedError) and had_a_grammar and not self._generated:
             self._recovery.give_up_the_grammar(error)
             self._stop_listening("to be made")
-        elif isinstance(error, CrowdedError) and self._live.open_at is None:
+        elif isinstance(error, SharedContextFullError) and self._live.open_at is None:
             self._attempt = self._recovery.after_crowding(error, self.parser, self._attempt, self._generated)
             self._was_just_crowded = True
             self._stop_listening("to be made")
@@ -273,7 +277,7 @@ class Turn:
                 self._stop_listening("budget spent")
         return events
 
-    def _parse_and_score(self, piece: Piece, scores: Scores) -> list[Parsed]:
+    def _parse_and_score(self, piece: Piece, scores: LogprobAligner) -> list[Parsed]:
         parser = self.parser
         was_in_a_call, parsed = parser.open_call, parser.feed(piece.text)
         scores.add(piece, may_be_content=parser.channel == "content" and not (was_in_a_call and parser.open_call))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolspeak.backends.engine import follow_up
 from toolspeak.backends.engine.protocol import Engine, Generation
-from toolspeak.backends.engine.turn import Turn
+from toolspeak.backends.engine.turn import EngineTurn
 from toolspeak.concurrency import in_a_thread
 from toolspeak.errors import ToolspeakError
 
@@ -22,11 +22,11 @@ _NOTICES_WITHIN = 1.5
 
 
 class _Answer(NamedTuple):
-    turn: Turn
+    turn: EngineTurn
     awake_engine: AwakeEngine
 
 
-class Warming:
+class CacheWarmer:
     def __init__(self) -> None:
         self._requests = 0
         self._waiting: _Answer | None = None
@@ -35,7 +35,7 @@ class Warming:
         self._interrupted: tuple[Engine, float] | None = None
 
     @contextmanager
-    def held_off(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """For the length of a real request."""
         self._stop()
         self._requests += 1
@@ -46,12 +46,12 @@ class Warming:
             if self._waiting and not self._requests:
                 self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
 
-    def after(self, awake_engine: AwakeEngine, turn: Turn) -> None:
+    def after(self, awake_engine: AwakeEngine, turn: EngineTurn) -> None:
         """Of answers that end together the longest counts, since agents make titles and the like on the side."""
         if not self._waiting or turn.usage.prompt_tokens >= self._waiting.turn.usage.prompt_tokens:
             self._waiting = _Answer(turn, awake_engine)
 
-    async def made_way(self) -> None:
+    async def wait_until_stopped(self) -> None:
         """A request that came while the slot was still at work would be given another, with nothing in its cache."""
         while self._interrupted:
             engine, interrupted_at = self._interrupted

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from toolspeak.cli.check.endpoint import Answer, Endpoint, ModelChoiceError, ServerFaultError
+from toolspeak.cli.check.endpoint import CheckedReply, Endpoint, ModelChoiceError, ServerFaultError
 from toolspeak.formats import FORMATS
 from toolspeak.schemas.validation import Validator
 
@@ -182,13 +182,13 @@ class Checks:
                 raise ServerFaultError(f"the content has {leak[0]} in it")
         return f"none in {len(answers)} replies"
 
-    def _required(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], **fields: Any) -> Answer:
+    def _required(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], **fields: Any) -> CheckedReply:
         answer = self._endpoint.ask(messages, tools=tools, tool_choice="required", **fields)
         _verify_forced(answer, tools)
         return answer
 
 
-def _why_no_call(answer: Answer) -> Exception | None:
+def _why_no_call(answer: CheckedReply) -> Exception | None:
     if answer.finish_reason == "length":
         return ModelChoiceError("the model reached the token limit before it finished a call")
     if leak := _LEAK.search(answer.content):
@@ -201,7 +201,7 @@ def _why_no_call(answer: Answer) -> Exception | None:
 
 
 def _verify_forced(
-    answer: Answer, tools: list[dict[str, Any]], finish_reasons: tuple[str, ...] = ("tool_calls",)
+    answer: CheckedReply, tools: list[dict[str, Any]], finish_reasons: tuple[str, ...] = ("tool_calls",)
 ) -> None:
     if not answer.calls:
         raise _why_no_call(answer) or ServerFaultError("tool_choice demanded a call, but there is none")
@@ -209,7 +209,7 @@ def _verify_forced(
 
 
 def _verify_calls(
-    answer: Answer,
+    answer: CheckedReply,
     tools: list[dict[str, Any]],
     undeclared: type[Exception],
     finish_reasons: tuple[str, ...] = ("tool_calls",),

@@ -22,17 +22,17 @@ class ModelChoiceError(Exception):
 
 
 @dataclass
-class Call:
+class CheckedCall:
     id: str = ""
     name: str = ""
     arguments: str = ""
 
 
 @dataclass
-class Answer:
+class CheckedReply:
     reasoning: str = ""
     content: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CheckedCall] = field(default_factory=list)
     finish_reason: str = ""
 
     def as_message(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class Endpoint:
             raise SetupError(f"{url} is not an http or https address")
         self.url = url if "/" in url.partition("://")[2] else f"{url}/v1"
         self.model = ""
-        self.answers: list[Answer] = []
+        self.answers: list[CheckedReply] = []
         """All so far, for the checks that look across them."""
         self._max_tokens = max_tokens
         self._option_prefix = option_prefix
@@ -76,7 +76,7 @@ class Endpoint:
             raise SetupError(f"cannot list the models at {self.url} ({error}); {cure}") from error
         self.model = name
 
-    def ask(self, messages: list[dict[str, Any]], stream: bool = False, **fields: Any) -> Answer:
+    def ask(self, messages: list[dict[str, Any]], stream: bool = False, **fields: Any) -> CheckedReply:
         body = {"model": self.model, "messages": messages, "max_tokens": self._max_tokens, "stream": stream, **fields}
         try:
             with self._open("/chat/completions", body) as response:
@@ -112,19 +112,19 @@ def _failure(what: str, body: str) -> Exception:
     return ServerFaultError(f"{what}: {' '.join(body.split())[:200]}")
 
 
-def _whole(body: dict[str, Any]) -> Answer:
+def _whole(body: dict[str, Any]) -> CheckedReply:
     if body.get("error"):
         raise _failure("an error with status 200", json.dumps(body["error"]))
-    choice, answer = body["choices"][0], Answer()
+    choice, answer = body["choices"][0], CheckedReply()
     _add(answer, choice["message"], choice)
     for call in choice["message"].get("tool_calls") or ():
-        answer.calls.append(Call())
+        answer.calls.append(CheckedCall())
         _add_call(answer.calls[-1], call)
     return answer
 
 
-def _folded(lines: Iterable[bytes]) -> Answer:
-    answer, calls = Answer(), dict[int, Call]()
+def _folded(lines: Iterable[bytes]) -> CheckedReply:
+    answer, calls = CheckedReply(), dict[int, CheckedCall]()
     for line in lines:
         if not line.startswith(b"data:") or line[5:].strip() == b"[DONE]":
             continue
@@ -137,18 +137,18 @@ def _folded(lines: Iterable[bytes]) -> Answer:
             for part in delta.get("tool_calls") or ():
                 if not isinstance(part.get("index"), int):
                     raise ServerFaultError("a streamed call has no index")
-                _add_call(calls.setdefault(part["index"], Call()), part)
+                _add_call(calls.setdefault(part["index"], CheckedCall()), part)
     answer.calls = list(calls.values())
     return answer
 
 
-def _add(answer: Answer, said: dict[str, Any], choice: dict[str, Any]) -> None:
+def _add(answer: CheckedReply, said: dict[str, Any], choice: dict[str, Any]) -> None:
     answer.reasoning += said.get("reasoning_content") or said.get("reasoning") or ""
     answer.content += said.get("content") or ""
     answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
 
 
-def _add_call(call: Call, part: dict[str, Any]) -> None:
+def _add_call(call: CheckedCall, part: dict[str, Any]) -> None:
     function = part.get("function") or {}
     call.id, call.name = call.id or str(part.get("id") or ""), call.name or str(function.get("name") or "")
     if not isinstance(arguments := function.get("arguments") or "", str):

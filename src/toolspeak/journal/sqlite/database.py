@@ -56,7 +56,7 @@ class Database:
             self._queued += 1
             return self._writer.submit(self._change, write, time.monotonic())
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Wait for the changes that are queued now, if they can be written now."""
         with self._progress:
             queued = self._queued

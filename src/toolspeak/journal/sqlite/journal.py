@@ -57,7 +57,7 @@ _WRITTEN_TURN = msgspec.json.Decoder(WrittenTurn)
 
 
 @dataclass(frozen=True)
-class Found:
+class RecalledTurn:
     turn_id: str
     conversation: str
     written: WrittenTurn
@@ -79,10 +79,10 @@ class News:
     turns: list[Summary]
 
 
-class Journal:
+class SqliteJournal:
     def __init__(self, path: Path | None = None, capacity: int = DEFAULT_MEGABYTES << 20) -> None:
         self._capacity = capacity
-        self._unwritten: dict[str, Found] = {}
+        self._unwritten: dict[str, RecalledTurn] = {}
         try:
             connection = _opened(path)
         except (OSError, sqlite3.Error) as error:
@@ -97,11 +97,11 @@ class Journal:
     def close(self) -> None:
         self._database.close()
 
-    def settle(self) -> None:
-        """Wait until what has been added would survive a kill, unless the file is locked."""
-        self._database.settle()
+    def flush(self) -> None:
+        """Wait until what has been added would recover a kill, unless the file is locked."""
+        self._database.flush()
 
-    def find(self, keys: Collection[str]) -> dict[str, Found]:
+    def find(self, keys: Collection[str]) -> dict[str, RecalledTurn]:
         """The turns that these ids belong to. Finding one counts as a use of its conversation."""
         found = {key: turn for key in keys if (turn := self._unwritten.get(key))}
         with self._database.reading():
@@ -111,7 +111,7 @@ class Journal:
                 [_encode(list(keys)).decode()],
             ).fetchall()
             for key, turn_id, conversation, data in rows:
-                found.setdefault(key, Found(turn_id, conversation, self._written(turn_id, data)))
+                found.setdefault(key, RecalledTurn(turn_id, conversation, self._written(turn_id, data)))
         for conversation in {turn.conversation for turn in found.values()}:
             self._database.change(partial(self._touch, conversation))
         return found
@@ -127,13 +127,15 @@ class Journal:
 
     def add(self, record: TurnRecord, keys: Collection[str]) -> None:
         """This does not wait, and the turn can be found at once."""
-        self._unwritten |= dict.fromkeys(keys, Found(record.summary.id, record.summary.conversation, record.written))
+        self._unwritten |= dict.fromkeys(
+            keys, RecalledTurn(record.summary.id, record.summary.conversation, record.written)
+        )
         written = self._database.change(partial(self._insert, record, keys))
         written.add_done_callback(lambda _: [self._unwritten.pop(key, None) for key in keys])
 
     def summaries(self, limit: int, before: str | None = None) -> list[Summary]:
         """The newest first."""
-        self.settle()
+        self.flush()
         summaries = []
         with self._database.reading():
             for (data,) in self._database.execute(
@@ -146,7 +148,7 @@ class Journal:
 
     def news(self, edition: str, after: int) -> News | None:
         """The turns since a reader's last, or all of them if its edition is not this one."""
-        self.settle()
+        self.flush()
         with self._database.reading():
             last, count = self._database.execute("SELECT coalesce(max(number), 0), count(*) FROM turns").fetchone()
             current = f"{self._instance}-{last - count}"
@@ -156,7 +158,7 @@ class Journal:
         return None
 
     def turn(self, turn_id: str) -> StoredTurn | None:
-        self.settle()
+        self.flush()
         with self._database.reading():
             query = "SELECT number, summary, details FROM turns WHERE id = ?"
             if row := self._database.execute(query, [turn_id]).fetchone():

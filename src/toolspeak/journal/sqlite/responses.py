@@ -121,7 +121,7 @@ class StoredResponses:
 
         self._unwritten[response_id] = chains
         self._database.change(write).add_done_callback(forget)
-        self._database.settle()
+        self._database.flush()
 
     def _items(self, response_id: str, column: str, first: int = 0) -> list[Any] | None:
         """Reading a response counts as a use."""

@@ -79,7 +79,7 @@ class Inspection:
                 "ended": ended or News(edition, int(after), []),
                 "running": running,
                 "models": [offer.name for offer in self._catalog.offers()],
-                "problems": [problem for host in self._catalog.hosts for problem in host.vigil.problems],
+                "problems": [problem for host in self._catalog.hosts for problem in host.monitor.problems],
             }
         )
 

@@ -22,7 +22,7 @@ class Offered:
     id: str
     provider: Provider
     context: int | None = None
-    sees: bool | None = None
+    supports_images: bool | None = None
     """None if the upstream does not say."""
     capabilities: tuple[str, ...] = ()
     """Ollama's."""
@@ -82,8 +82,10 @@ class Lister:
         }
         context = next((facts[name] for name in _CONTEXT_FIELDS if isinstance(facts.get(name), int)), None)
         takes = facts.get("input_modalities")
-        sees = "image" in takes if isinstance(takes, list) else facts.get("supports_image_in")
-        return Offered(card["id"], self._provider(card), context, sees if isinstance(sees, bool) else None)
+        supports_images = "image" in takes if isinstance(takes, list) else facts.get("supports_image_in")
+        return Offered(
+            card["id"], self._provider(card), context, supports_images if isinstance(supports_images, bool) else None
+        )
 
     def _provider(self, card: Json) -> Provider:
         """A reseller lists a model's maker as its owner too, but under a name with a slash."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from toolspeak.backends.chat.adapters.http import UpstreamClient
-from toolspeak.backends.chat.protocol import Answer, Json, NativeCall
+from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
 from toolspeak.conversation import Usage, read_answer_format
 from toolspeak.errors import ContextOverflowError, ToolspeakError
 from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
@@ -85,7 +85,7 @@ class Ollama:
     def ignored(self, fields: Json) -> list[str]:
         return [name for name in fields if name not in _OPTIONS and name not in _OTHERWISE_SERVED]
 
-    async def answer(self, body: Json, answer: Answer) -> AsyncGenerator[TextDelta | None, None]:
+    async def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
         client = self._client
         try:
             async with aclosing(client.stream("/api/chat", self._native(body), is_json_lines=True)) as lines:
@@ -134,7 +134,7 @@ class Ollama:
         return {name: value for name, value in native.items() if value is not None}
 
 
-def _read(line: _Line, answer: Answer) -> list[TextDelta]:
+def _read(line: _Line, answer: ChatResponse) -> list[TextDelta]:
     message, pieces = line.message or _Message(), list[TextDelta]()
     if message.thinking:
         answer.reasoning.append(message.thinking)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from toolspeak.backends.chat.adapters.http import UpstreamClient
-from toolspeak.backends.chat.protocol import Answer, Json, NativeCall
+from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
 from toolspeak.conversation import Usage
 from toolspeak.errors import EngineError, ForbiddenError
 from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
@@ -72,7 +72,7 @@ class ChatApi:
     def ignored(self, fields: Json) -> list[str]:
         return []
 
-    async def answer(self, body: Json, answer: Answer) -> AsyncGenerator[TextDelta | None, None]:
+    async def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
         client, by_index = self._client, dict[int | None, NativeCall]()
         async with aclosing(client.stream("/v1/chat/completions", {**body, "stream": True})) as events:
             async for data in events:
@@ -100,7 +100,7 @@ class ChatApi:
         if not answer.stop:
             raise client.ended_early()
 
-    def _read(self, delta: Json, answer: Answer, by_index: dict[int | None, NativeCall]) -> list[TextDelta]:
+    def _read(self, delta: Json, answer: ChatResponse, by_index: dict[int | None, NativeCall]) -> list[TextDelta]:
         thought = text = ""
         for name, value in delta.items():
             if value is None or name in _NOT_SENT_BACK:
@@ -144,7 +144,7 @@ class ChatApi:
         except msgspec.ValidationError as error:
             raise EngineError(f"{self._client.name} sent a message that is unreadable: {error}") from None
 
-    def _finish(self, choice: _Choice, answer: Answer) -> None:
+    def _finish(self, choice: _Choice, answer: ChatResponse) -> None:
         if choice.finish_reason == "content_filter":
             raise ForbiddenError(f"the content filter of {self._client.name} ended the turn")
         if choice.finish_reason in _FAILED:
@@ -153,7 +153,7 @@ class ChatApi:
         _count(choice.usage, {}, answer)
 
 
-def _count(usage: _Usage | None, timings: Json, answer: Answer) -> None:
+def _count(usage: _Usage | None, timings: Json, answer: ChatResponse) -> None:
     answer.timings |= {name: value for name, value in timings.items() if isinstance(value, int | float)}
     if not usage:
         return
@@ -165,7 +165,7 @@ def _count(usage: _Usage | None, timings: Json, answer: Answer) -> None:
     )
 
 
-def _add_to_calls(piece: _CallPiece, raw: Json, answer: Answer, by_index: dict[int | None, NativeCall]) -> None:
+def _add_to_calls(piece: _CallPiece, raw: Json, answer: ChatResponse, by_index: dict[int | None, NativeCall]) -> None:
     """Some providers give no index, or the same to all calls. Some repeat the id and name in each piece."""
     function, call = piece.function or _Function(), by_index.get(piece.index)
     has_another_id = call and piece.id and call.id and piece.id != call.id

@@ -33,7 +33,7 @@ class Listed:
     is_llama: bool = True
     aliases: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
-    sees: bool = False
+    supports_images: bool = False
     """As far as a router says so of a model that it has not loaded."""
 
 
@@ -80,9 +80,17 @@ def _on_demand(card: Card, client: EngineClient) -> Listed:
     identity = [argument for before, argument in pairwise(status.args) if before != "--port"]
     context = (card.meta and card.meta.n_ctx) or context_in(status.args)
     is_awake = status.value in ("loaded", "ready")
-    sees = card.architecture is not None and "image" in card.architecture.input_modalities
+    supports_images = card.architecture is not None and "image" in card.architecture.input_modalities
     return Listed(
-        card.id, client, identity, context, is_awake, True, aliases=card.other_names, arguments=status.args, sees=sees
+        card.id,
+        client,
+        identity,
+        context,
+        is_awake,
+        True,
+        aliases=card.other_names,
+        arguments=status.args,
+        supports_images=supports_images,
     )
 
 

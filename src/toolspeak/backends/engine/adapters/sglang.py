@@ -13,9 +13,9 @@ from toolspeak.backends.engine.protocol import (
     IMPOSSIBLE,
     Ended,
     EngineDefaults,
+    EngineOutput,
     Generation,
     ModelFacts,
-    Output,
     PromptRead,
     images_in,
 )
@@ -65,7 +65,7 @@ _EVENT = msgspec.json.Decoder(_Event)
 class Sglang(TokenIdEngine):
     kind = "SGLang"
     _sends_deltas = False
-    _sees = False
+    _supports_images = False
 
     async def facts(self) -> ModelFacts:
         card = self._card = await self.identity()
@@ -73,7 +73,7 @@ class Sglang(TokenIdEngine):
         server = await self._client.optional("/server_info", dict[str, Any]) or {}
         self._context = _usable_context(card.max_model_len, server)
         self._sends_deltas = server.get("incremental_streaming_output") is True
-        self._sees = model.get("has_image_understanding") is True
+        self._supports_images = model.get("has_image_understanding") is True
         repository = str(model.get("tokenizer_path") or model.get("model_path") or card.id)
         bos, started_with = await self._bos_token("text"), str(server.get("chat_template") or "")
         return ModelFacts(
@@ -89,9 +89,9 @@ class Sglang(TokenIdEngine):
         )
 
     async def _why_it_takes_no_images(self) -> str:
-        return "" if self._sees else "the engine says that this model does not understand images"
+        return "" if self._supports_images else "the engine says that this model does not understand images"
 
-    async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+    async def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
         ids, max_tokens = await self._prompt(generation)
         # The limit must fit beside the images' tokens and any reserve, which only a refusal may tell of.
         for may_shorten in (True, False):
@@ -105,7 +105,9 @@ class Sglang(TokenIdEngine):
                 if not (may_shorten and overflow.tokens and max_tokens > 0):
                     raise
 
-    async def _outputs(self, generation: Generation, ids: list[int], max_tokens: int) -> AsyncGenerator[Output, None]:
+    async def _outputs(
+        self, generation: Generation, ids: list[int], max_tokens: int
+    ) -> AsyncGenerator[EngineOutput, None]:
         client, seen, generated, has_begun = self._client, 0, 0, False
         async with aclosing(client.events("/generate", self._body(generation, ids, max_tokens))) as events:
             async for data in events:

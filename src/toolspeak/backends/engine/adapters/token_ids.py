@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from toolspeak.backends.engine.adapters.cards import Card, Cards
-from toolspeak.backends.engine.protocol import Generation, Output, Piece, images_in, is_barred, tokens_read
+from toolspeak.backends.engine.protocol import EngineOutput, Generation, Piece, images_in, is_barred, tokens_read
 from toolspeak.backends.transport import EngineClient
 from toolspeak.conversation import Image, Sampling, TokenScore
 from toolspeak.errors import ContextOverflowError, EngineUnavailableError, RequestError
@@ -51,12 +51,12 @@ class TokenIdEngine(ABC):
         return False
 
     @abstractmethod
-    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]: ...
+    def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]: ...
 
     @abstractmethod
     async def _why_it_takes_no_images(self) -> str: ...
 
-    async def why_blind(self, placeholder: str) -> str:
+    async def no_vision_reason(self, placeholder: str) -> str:
         self._image_placeholder = placeholder
         return await self._why_it_takes_no_images() if placeholder else "its template has no place for images"
 

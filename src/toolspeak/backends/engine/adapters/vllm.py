@@ -12,7 +12,15 @@ from msgspec import Struct
 
 from toolspeak.backends.engine.adapters import request_fields
 from toolspeak.backends.engine.adapters.token_ids import TokenIdEngine, data_url, least_tokens, sampling_fields
-from toolspeak.backends.engine.protocol import IMPOSSIBLE, Ended, Generation, ModelFacts, Output, PromptRead, images_in
+from toolspeak.backends.engine.protocol import (
+    IMPOSSIBLE,
+    Ended,
+    EngineOutput,
+    Generation,
+    ModelFacts,
+    PromptRead,
+    images_in,
+)
 from toolspeak.conversation import Image, TokenScore
 from toolspeak.errors import EngineError
 from toolspeak.events import Stop
@@ -125,7 +133,7 @@ class Vllm(TokenIdEngine):
                 "vLLM takes images in a raw prompt only with --enable-scale-out" if answer.status in (403, 404) else ""
             )
 
-    async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+    async def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
         client, (ids, max_tokens) = self._client, await self._prompt(generation)
         stop, generated, cached, has_begun = None, 0, None, False
         route, body = "/v1/completions", self._body(generation, ids, max_tokens)

@@ -6,7 +6,7 @@ from toolspeak.errors import RequestError
 from toolspeak.events import ContentDelta, Message, ReasoningDelta, TextDelta
 
 
-class AlreadySent:
+class ResumeFilter:
     def __init__(self, reasoning: str, content: str) -> None:
         """These are a prefill's, which the client has already."""
         self._lengths = {ReasoningDelta: len(reasoning), ContentDelta: len(content)}

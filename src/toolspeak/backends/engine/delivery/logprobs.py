@@ -15,7 +15,7 @@ class _Waiting(NamedTuple):
     scores: tuple[TokenScore, ...]
 
 
-class Scores:
+class LogprobAligner:
     def __init__(self) -> None:
         self.given: list[TokenScore] = []
         self._waiting: deque[_Waiting] = deque()

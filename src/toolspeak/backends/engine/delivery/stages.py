@@ -1,22 +1,22 @@
 """Takes the parser's events to the client, through four stages that each have a module:
 
-already_sent ─► holding ─► stop_strings ─► layout
+resume_filter ─► holding ─► stop_strings ─► layout
 """
 
 from collections.abc import Sequence
 
-from toolspeak.backends.engine.delivery.filters import AlreadySent, Layout, StopStrings
+from toolspeak.backends.engine.delivery.filters import Layout, ResumeFilter, StopStrings
 from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Event, ReasoningDelta, TextDelta
-from toolspeak.turns.hold_buffer import Holding
+from toolspeak.turns.hold_buffer import HoldBuffer
 from toolspeak.turns.repetition import CallRun
 
 
 class Delivery:
     def __init__(
-        self, already_sent: AlreadySent, holds_answer: bool, stops: Sequence[str], layout: Layout, ends_loops: bool
+        self, resume_filter: ResumeFilter, holds_answer: bool, stops: Sequence[str], layout: Layout, ends_loops: bool
     ) -> None:
         self.sent: list[Event] = []
-        self._already_sent = already_sent
+        self._resume_filter = resume_filter
         self._holds_answer = holds_answer
         self._stops = stops
         self._layout = layout
@@ -28,10 +28,10 @@ class Delivery:
         """The turn's text is about to be parsed from its beginning."""
         if not self._layout.has_answer:
             self._layout.restart()
-            self._already_sent.forget_content()
+            self._resume_filter.forget_content()
             self._live_stops = StopStrings(self._stops)
-        self._already_sent.rewind()
-        self._holding = Holding(self._holds_answer)
+        self._resume_filter.rewind()
+        self._hold_buffer = HoldBuffer(self._holds_answer)
         self._held_stops = StopStrings(self._stops)
         self.diagnostics: list[Diagnostic] = []
         """Those of the current parse."""
@@ -44,12 +44,12 @@ class Delivery:
 
     @property
     def held(self) -> Sequence[TextDelta | CallEvent]:
-        return self._holding.held
+        return self._hold_buffer.held
 
     def accept(self, event: Event) -> Sequence[TextDelta]:
         """Take one event of the parser, and return what goes to the client now."""
         if self._flowing and isinstance(event, self._flowing) and event.text[-1:] != "\n" and not event.broken:
-            self._already_sent.add(event)
+            self._resume_filter.add(event)
             self.sent.append(event)
             return (event,)
         self._flowing = None
@@ -62,31 +62,31 @@ class Delivery:
             return ()
         if isinstance(event, CallEvent):
             return self._hold_call(event)
-        if not (new := self._already_sent.new_part(event)):
+        if not (new := self._resume_filter.new_part(event)):
             return ()
         # Text after a call ends the generation at a stop string too, though it is cut there only on release.
-        if self._holding.until_checked and isinstance(new, ContentDelta) and not (new.broken or self._holds_answer):
+        if self._hold_buffer.until_checked and isinstance(new, ContentDelta) and not (new.broken or self._holds_answer):
             self._held_stops.passed(new.text)
             self.stop_string = self._held_stops.hit
-        passed = self._pass_on(self._holding.passed(new))
-        if len(passed) == 1 and passed[0] is event and not (self._holding.held or self._may_stop(event)):
+        passed = self._pass_on(self._hold_buffer.passed(new))
+        if len(passed) == 1 and passed[0] is event and not (self._hold_buffer.held or self._may_stop(event)):
             self._flowing = type(event)
         return passed
 
     def release(self, calls: Sequence[CallEvent]) -> list[TextDelta | CallEvent]:
         """The turn has been checked: deliver the held text, and then these of the calls."""
-        text = self._all_of(self._holding.release())
+        text = self._all_of(self._hold_buffer.release())
         self.sent += calls
         return [*text, *calls]
 
     def hold_from_here(self) -> list[TextDelta]:
         self._flowing = None
-        return self._all_of(self._holding.hold_from_here())
+        return self._all_of(self._hold_buffer.hold_from_here())
 
     def _hold_call(self, event: CallEvent) -> list[TextDelta]:
-        drafts = self._pass_on(self._holding.passed(event))
+        drafts = self._pass_on(self._hold_buffer.passed(event))
         if self._ends_loops and (loop := self._call_run.becomes_a_loop_with(event)):
-            self._holding.drop(self._call_run.calls[1:])
+            self._hold_buffer.drop(self._call_run.calls[1:])
             self.diagnostics.append(loop)
             self.has_looped = True
         return drafts
@@ -105,7 +105,7 @@ class Delivery:
     def _pass_on(self, events: Sequence[TextDelta]) -> list[TextDelta]:
         passed: list[TextDelta] = []
         for event in events:
-            self._already_sent.add(event)
+            self._resume_filter.add(event)
             if isinstance(event, ReasoningDelta):
                 if text := self._layout.reasoning(event.text):
                     passed.append(event if text is event.text else ReasoningDelta(text))

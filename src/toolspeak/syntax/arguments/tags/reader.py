@@ -23,7 +23,7 @@ _KEY = re.compile(f"{KEY_CHARACTERS}*")
 _LONGEST_SLIPPED_KEY = 128
 _ESCAPED_NEWLINE = markers("\\n")
 
-Fields = dict[str, str]
+LabelSlots = dict[str, str]
 
 
 class TagReader:
@@ -114,7 +114,7 @@ class TagReader:
         yield from self._layout()
         return arguments
 
-    def _key(self) -> Step[Fields | None]:
+    def _key(self) -> Step[LabelSlots | None]:
         """Read the next argument's label, if there is one."""
         scanner, own = self._scanner, self._dialect.label
         if not (yield from scanner.peek(markers(own.opener))):
@@ -125,7 +125,7 @@ class TagReader:
             raise UnfinishedCallError
         raise BrokenCallError("an argument has no name")
 
-    def _label(self) -> Step[Fields | None]:
+    def _label(self) -> Step[LabelSlots | None]:
         scanner, own = self._scanner, self._dialect.label
         if written := (yield from scanner.follows(own.automaton)).text:
             fields = own.fields(written)
@@ -141,7 +141,7 @@ class TagReader:
         scanner.advance(len(written))
         return fields
 
-    def _key_without_opener(self) -> Step[Fields | None]:
+    def _key_without_opener(self) -> Step[LabelSlots | None]:
         """A declared key and its label's end, after a wrong marker or none."""
         scanner, dialect, start = self._scanner, self._dialect, self._scanner.offset
         if not self._may_slip or not dialect.label.ends_in_a_marker or (yield from scanner.peek(self._ends)):
@@ -322,7 +322,7 @@ class TagReader:
         whole = stripped(*dialect.markers, self._call_opener, self._frame.closer)
         return value.rstrip().endswith(half_closers) or any(marker in value for marker in whole)
 
-    def _is_next_key(self, fields: Fields | None, key: str) -> bool:
+    def _is_next_key(self, fields: LabelSlots | None, key: str) -> bool:
         name = fields["name"] if fields else None
         return name in self._types.declared and name != key and name not in self._readings
 

@@ -19,9 +19,9 @@ from toolspeak.backends.engine.adapters.llama.shared_context import SharedContex
 from toolspeak.backends.engine.protocol import (
     IMPOSSIBLE,
     Ended,
+    EngineOutput,
     Generation,
     ModelFacts,
-    Output,
     Piece,
     PromptRead,
     images_in,
@@ -92,7 +92,7 @@ class LlamaServer:
         self._control: set[str] = set()
         self._bos_token = ""
         self._adds_bos = False
-        self._sees = False
+        self._supports_images = False
 
     async def identity(self) -> Props:
         return structs.replace(await self._client.call("/props", Props), is_sleeping=False)
@@ -101,7 +101,7 @@ class LlamaServer:
         props = await self.identity()
         self._bos_token, self._context = props.bos_token or "", props.context
         self._shared = SharedContext(props.context or 1)
-        self._sees = (props.modalities or {}).get("vision") is True
+        self._supports_images = (props.modalities or {}).get("vision") is True
         return ModelFacts(
             props.name,
             props.chat_template or None,
@@ -145,8 +145,8 @@ class LlamaServer:
                 self._ids |= await self._single_tokens_among(shaped)
         return set(self._ids)
 
-    async def why_blind(self, placeholder: str) -> str:
-        return "" if self._sees else "the engine has no projector (--mmproj) for this model"
+    async def no_vision_reason(self, placeholder: str) -> str:
+        return "" if self._supports_images else "the engine has no projector (--mmproj) for this model"
 
     async def count_tokens(self, segments: Sequence[str | Image]) -> int:
         if images_in(segments):
@@ -170,7 +170,7 @@ class LlamaServer:
             return any(slot.is_processing or slot.state for slot in slots)
         return False
 
-    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+    def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
         return self._outputs(generation, must_fit=True)
 
     async def _fitted(self, generation: Generation) -> tuple[Generation, int]:
@@ -181,8 +181,8 @@ class LlamaServer:
         """
         texts, context = texts_in(generation.segments), self._context
         # No token is shorter than a byte.
-        at_most = sum(len(text.encode()) + 1 for text in texts) + generation.max_tokens
-        if not (self._is_ik or self._shared.is_known or (context and at_most >= context)):
+        upper_bound = sum(len(text.encode()) + 1 for text in texts) + generation.max_tokens
+        if not (self._is_ik or self._shared.is_known or (context and upper_bound >= context)):
             return generation, 0
         # With a projector, llama-server never shifts.
         prompt_tokens = await self.count_tokens(generation.segments if self._is_ik else texts)
@@ -191,7 +191,7 @@ class LlamaServer:
             raise ContextOverflowError(prompt_tokens, context)
         return replace(generation, max_tokens=min(generation.max_tokens, room)), prompt_tokens
 
-    async def _outputs(self, generation: Generation, must_fit: bool) -> AsyncGenerator[Output, None]:
+    async def _outputs(self, generation: Generation, must_fit: bool) -> AsyncGenerator[EngineOutput, None]:
         if self._is_ik and generation.logprobs is not None:
             raise RequestError("ik_llama.cpp does not stream logprobs in a form that toolspeak can read")
         generation, counted = await self._fitted(generation) if must_fit else (generation, 0)

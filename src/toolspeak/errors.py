@@ -66,6 +66,14 @@ class EngineUnavailableError(EngineError):
     code = "engine_unavailable"
 
 
+class UnreachableError(EngineUnavailableError):
+    """No connection to the engine or upstream could be made."""
+
+
+class EngineDiedError(EngineError):
+    """The engine's reply broke off before it was complete."""
+
+
 class UpstreamKeyError(EngineError):
     code = "invalid_api_key"
 
@@ -102,6 +110,10 @@ class SetupError(ToolspeakError):
 
     fault = "gateway"
     code = "setup_error"
+
+
+class OptionError(SetupError, ValueError):
+    """An option is unknown, has a wrong value, or contradicts another. The message names the option."""
 
 
 class DescriptionError(SetupError, ValueError):

@@ -1,146 +1,179 @@
-"""JSON and event streams over HTTP, with every failure turned into an engine error."""
+"""Sends JSON requests to an engine or upstream and reads its event streams. Every failure becomes a toolspeak error."""
 
+import asyncio
+import math
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from copy import copy
 from time import monotonic
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from toolspeak.backends.engine.protocol import (
-    EngineDiedError,
-    FieldRefusedError,
-    GrammarRefusedError,
-    SharedContextFullError,
-)
 from toolspeak.errors import (
-    ContextOverflowError,
+    EngineDiedError,
     EngineError,
-    EngineUnavailableError,
-    RequestError,
     SetupError,
     ToolspeakError,
+    UnreachableError,
+    UpstreamStalledError,
 )
 
 T = TypeVar("T")
 
-TRY_UPSTREAM = "If it has a Chat API, as Ollama, LM Studio and hosted providers do, pass it with --upstream."
+ErrorReader = Callable[[str, int, str, Mapping[str, Any]], ToolspeakError]
+"""Makes an error from the server's name, the HTTP status, the server's message and the other fields of its error."""
+
+DONE = b"[DONE]"
+"""The event with which OpenAI's APIs end a stream."""
+LONGEST_CHECK = 2
+"""How many seconds to wait for a routine question. A server that takes longer is busy, and has not been restarted."""
 _MAX_LINE = 256 << 20
 _SHORTEST_SECRET = 6
-_QUICK = aiohttp.ClientTimeout(total=120, sock_connect=10)
-# Reading a long prompt can take an hour on CPUs, and a busy engine queues without a word.
-PATIENT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_SHORT_TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10)
+# Reading a long prompt can take an hour on CPUs, and a busy engine queues requests without saying so.
+_NO_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _ONE_EVENT = re.compile(rb"data: (\{.*)\n\n")
-_OVERFLOW = re.compile(
-    r"exceed\w*[ _](the )?(available )?context|maximum context length|longer than the model's context"
-    r"|longer than the maximum model length|exceeds the maximum allowed length|exceeds the KV memory budget"
-    r"|context_length_exceeded|exceeded model token limit|prompt is too long|greater than the context length"
-    r"|context length of only"
-)
-_STATED_LIMIT = re.compile(r"(?:context length is|context length of only|token limit:?|n_ctx:) (\d{2,9})")
-_CROWDED = "Context size has been exceeded"
-_BAD_IMAGE = re.compile(r"(?i)(load|loading|identify|decode) (\w+ )?image|at most \d+ image")
+_RETRY_AFTER = re.compile(r"[\w ,.:]{1,40}", re.ASCII)
 
 
 class NoSuchRouteError(EngineError):
-    pass
+    """The server does not have the route that was asked for."""
 
 
 class UnreadableError(EngineError):
-    pass
+    """The server's answer is not the JSON that was expected."""
 
 
-class EngineKeyError(EngineError):
-    pass
-
-
-def overflow_in(message: str, fields: Mapping[str, Any]) -> ContextOverflowError | None:
-    if not _OVERFLOW.search(f"{fields.get('type')} {fields.get('code')} {message}"):
-        return None
-    sizes: list[Any] = [fields.get("n_prompt_tokens"), fields.get("n_ctx")]
-    if not all(isinstance(size, int) for size in sizes):
-        sizes = sorted(map(int, re.findall(r"\d{2,9}", message)), reverse=True)[:2]
-        if (limit := _STATED_LIMIT.search(message)) and int(limit[1]) < sizes[0]:
-            sizes = [sizes[0], int(limit[1])]
-    return ContextOverflowError(*sizes) if len(sizes) == 2 else ContextOverflowError(None, None)
-
-
-class EngineClient:
-    kind = "engine"
-
-    def __init__(self, url: str, key: str | None) -> None:
+class Transport:
+    def __init__(
+        self, kind: str, url: str, key: str | None, read_error: ErrorReader, idle_timeout: float | None = None
+    ) -> None:
+        """`kind` is "engine" or "upstream". A stream that is silent for `idle_timeout` seconds is given up."""
         try:
             address = URL(url if "://" in url else f"http://{url}")
         except ValueError as error:
-            raise SetupError(f"{url!r} is not an {self.kind}'s address: {error}") from None
+            raise SetupError(f"{url!r} is not an {kind}'s address: {error}") from None
         if address.scheme not in ("http", "https") or not address.host:
-            raise SetupError(f"{url!r} is not an {self.kind}'s address; it should look like http://127.0.0.1:8080")
+            raise SetupError(f"{url!r} is not an {kind}'s address; it should look like http://127.0.0.1:8080")
+        if key and not key.isprintable():
+            raise SetupError(f"the {kind}'s key holds a line end or another character that cannot be sent")
+        self.kind = kind
         # People paste the base URL that they give to OpenAI clients.
-        self._base = str(address).rstrip("/").removesuffix("/v1")
-        self.url = str(URL(self._base).with_user(None))
-        """The address without credentials, for messages."""
+        self.base = str(address).rstrip("/").removesuffix("/v1")
+        self.url = _without_credentials(self.base)
+        """The address to show in messages."""
+        self.has_v1 = True
+        """If this is false, `/v1` is left out of every path."""
         self.model: str | None = None
-        """Behind a router, the model that every request names."""
+        """Behind a router, this is the model that every request names."""
         self.activity = Activity()
         self._key = (key or "").encode()
-        self._timeout = _QUICK
-        if key and not key.isprintable():
-            raise SetupError(f"the {self.kind}'s key holds a line end or another character that cannot be sent")
-        self._session = aiohttp.ClientSession(
-            # Engines close idle connections without notice, and a generation cannot safely be sent twice.
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),
-            headers={"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})},
-        )
+        self._read_error = read_error
+        self._idle_timeout = idle_timeout
+        self._timeout = _SHORT_TIMEOUT
+        self._session = _LazySession(key)
 
     @property
     def name(self) -> str:
         return f"the {self.kind} at {self.url}"
 
-    def through_router(self, model: str) -> "EngineClient":
-        """Any request may have to wait for the model to load. Such clients share this one's session and activity."""
-        client = copy(self)
-        client.model, client._timeout = model, PATIENT
-        return client
-
-    def through_swap(self, model: str) -> "EngineClient":
-        client, path = copy(self), f"/upstream/{quote(model)}"
-        client._base, client.url, client._timeout = self._base + path, self.url + path, PATIENT
-        return client
-
-    def out_of_swap(self) -> "tuple[EngineClient, str] | None":
-        """If this address looks like one of llama-swap's for a model: that of llama-swap itself, and the model."""
-        base, _, model = self._base.partition("/upstream/")
-        client = copy(self)
-        client._base, client.url = base, self.url.partition("/upstream/")[0]
-        return (client, unquote(model)) if model else None
+    def derived(self, base: str, model: str | None = None, may_load_a_model: bool = True) -> "Transport":
+        """Return a transport to another place on the same server. It shares this one's session and activity."""
+        other = copy(self)
+        other.base, other.url, other.model = base, _without_credentials(base), model
+        other._timeout = _NO_TIMEOUT if may_load_a_model else self._timeout
+        return other
 
     async def close(self) -> None:
         await self._session.close()
 
     async def call(self, path: str, shape: type[T], body: Any = None) -> T:
-        """GET, or POST if there is a body."""
+        """Send a GET, or a POST if there is a body, and decode the answer as `shape`."""
         async with self._response(path, body, self._timeout) as response:
             return self.decode(await response.read(), msgspec.json.Decoder(shape))
 
     async def optional(self, path: str, shape: type[T], body: Any = None) -> T | None:
+        """Do what `call` does, but return None if the server lacks the route."""
         try:
             return await self.call(path, shape, body)
         except NoSuchRouteError:
             return None
 
-    async def events(self, path: str, body: Any) -> AsyncGenerator[bytes, None]:
-        """The data of each server-sent event."""
-        async with self._response(path, body, PATIENT) as response:
+    async def events(self, path: str, body: Any, is_json_lines: bool = False) -> AsyncGenerator[bytes, None]:
+        """Yield the data of each server-sent event. Comments, which providers send while they wait, are no progress."""
+        read, waiting_since = self._lines if is_json_lines else self._events_in, monotonic()
+
+        async def give_up_when_silent(timeout: float) -> None:
+            # A timeout on each read would set a new timer for every token.
+            while (left := timeout - max(monotonic() - waiting_since, 0)) > 0:
+                await asyncio.sleep(left)
+            response.content.set_exception(self._silent())
+
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(self._idle_timeout):
+                    response = await stack.enter_async_context(self._response(path, body, _NO_TIMEOUT))
+            except TimeoutError:
+                raise self._silent() from None
+            if self._idle_timeout:
+                stack.callback(asyncio.create_task(give_up_when_silent(self._idle_timeout)).cancel)
             unfinished = bytearray()
-            while chunk := await response.content.readany():
-                for data in self._events_in(chunk, unfinished):
-                    if data != b"[DONE]":
-                        yield data
+            while chunk := await response.content.readany() or _missing_line_end(unfinished):
+                for data in read(chunk, unfinished):
+                    waiting_since = math.inf  # The time that a slow client takes is not the server's fault.
+                    yield data
+                    waiting_since = monotonic()
+
+    @asynccontextmanager
+    async def exchange(
+        self, path: str, body: Any, query: Mapping[str, str], timeout: aiohttp.ClientTimeout = _NO_TIMEOUT
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request, and give the block the server's response whatever its status is."""
+        if self.model and body is None:
+            query = {**query, "model": self.model}
+        elif self.model:
+            body = {**body, "model": self.model}
+        method, data = ("GET", None) if body is None else ("POST", aiohttp.BytesPayload(msgspec.json.encode(body)))
+        address = self.base + (path if self.has_v1 else path.removeprefix("/v1"))
+        try:
+            async with self._session.get().request(
+                method, address, params=query, data=data, timeout=timeout, allow_redirects=False
+            ) as response:
+                self.activity.answered()
+                yield response
+        except (aiohttp.ClientConnectorError, TimeoutError) as error:
+            reason = getattr(error, "strerror", None) or "it did not answer in time"
+            raise UnreachableError(f"cannot reach {self.name}: {reason}") from None
+        except aiohttp.ClientResponseError:
+            raise EngineError(f"{self.name} sent something that is not HTTP") from None
+        except aiohttp.ClientError:
+            raise EngineDiedError(f"lost the connection to {self.name} before its reply was over") from None
+
+    def decode(self, data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+        try:
+            return decoder.decode(data)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise UnreadableError(
+                f"{self.name} sent {self._without_key(data)[:200]!r}, which is unreadable: {error}"
+            ) from None
+
+    def ended_early(self) -> EngineError:
+        return EngineDiedError(f"{self.name} ended its stream before the turn was over")
+
+    def failure(self, status: int, body: bytes) -> ToolspeakError:
+        """Turn the body of the server's error into one of toolspeak's."""
+        body = self._without_key(body)
+        try:
+            error = msgspec.json.decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            error = body.decode(errors="replace")
+        error = error.get("error", error) if isinstance(error, dict) else error
+        fields = error if isinstance(error, dict) else {}
+        return self._read_error(self.name, status, str(fields.get("message", error))[:500], fields)
 
     def _events_in(self, chunk: bytes, unfinished: bytearray) -> Iterable[bytes]:
         self.activity.worked()
@@ -173,49 +206,10 @@ class EngineClient:
         """Errors are logged and stored, and some servers quote the key in theirs. A short one is no secret."""
         return data.replace(self._key, b"[the key]") if len(self._key) >= _SHORTEST_SECRET else data
 
-    def decode(self, data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
-        try:
-            return decoder.decode(data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise UnreadableError(
-                f"{self.name} sent {self._without_key(data)[:200]!r}, which is unreadable: {error}"
-            ) from None
-
-    def ended_early(self) -> EngineError:
-        return EngineDiedError(f"{self.name} ended its stream before the turn was over")
-
-    def _address(self, path: str) -> str:
-        return self._base + path
-
-    def said_in(self, body: bytes) -> tuple[str, dict[str, Any]]:
-        """An error's message, and its other fields."""
-        body = self._without_key(body)
-        try:
-            error = msgspec.json.decode(body)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            error = body.decode(errors="replace")
-        error = error.get("error", error) if isinstance(error, dict) else error
-        fields = error if isinstance(error, dict) else {}
-        return str(fields.get("message", error))[:500], fields
-
-    def failure(self, status: int, body: bytes) -> ToolspeakError:
-        message, fields = self.said_in(body)
-        if overflow := overflow_in(message, fields):
-            return overflow
-        if _CROWDED in message:
-            return SharedContextFullError(f"the slots of {self.name} share one context, and together they filled it")
-        if _BAD_IMAGE.search(message):
-            return RequestError(f"the engine cannot use an image of the request: {message}")
-        if status in (401, 403):
-            return EngineKeyError(f"{self.name} refused the key; pass the right one with --engine-key")
-        codes = status, fields.get("code"), fields.get("status_code")
-        if 429 in codes or 503 in codes:
-            return EngineUnavailableError(f"{self.name} is not ready: {message}")
-        if status in (404, 405, 501):
-            return NoSuchRouteError(f"{self.name} answered {status}: {message}")
-        refused = re.search("grammar|structural.tag|initialize samplers", message, re.IGNORECASE)
-        kind = FieldRefusedError if 400 in codes or status == 422 else EngineError
-        return (GrammarRefusedError if refused else kind)(f"{self.name} failed: {message}")
+    def _silent(self) -> EngineError:
+        return UpstreamStalledError(
+            f"{self.name} sent nothing for {self._idle_timeout:g} s, which is --upstream-timeout"
+        )
 
     @asynccontextmanager
     async def _response(
@@ -228,31 +222,41 @@ class EngineClient:
                 yield response
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ToolspeakError:
-        return self.failure(response.status, await response.content.read(1 << 16))
+        if 300 <= response.status < 400:
+            place = self._without_key(ascii(response.headers.get("Location", "")).encode())[:200].decode()
+            return EngineError(f"{self.name} redirects to {place}, which is not followed; pass that as --{self.kind}")
+        error = self.failure(response.status, await response.content.read(1 << 16))
+        if _RETRY_AFTER.fullmatch(wait := response.headers.get("Retry-After", "")):
+            error.retry_after = wait
+        return error
 
-    @asynccontextmanager
-    async def exchange(
-        self, path: str, body: Any, query: Mapping[str, str], timeout: aiohttp.ClientTimeout = PATIENT
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """The engine's response, whatever its status."""
-        if self.model and body is None:
-            query = {**query, "model": self.model}
-        elif self.model:
-            body = {**body, "model": self.model}
-        method, data = ("GET", None) if body is None else ("POST", aiohttp.BytesPayload(msgspec.json.encode(body)))
-        try:
-            async with self._session.request(
-                method, self._address(path), params=query, data=data, timeout=timeout, allow_redirects=False
-            ) as response:
-                self.activity.answered()
-                yield response
-        except (aiohttp.ClientConnectorError, TimeoutError) as error:
-            reason = getattr(error, "strerror", None) or "it did not answer in time"
-            raise EngineUnavailableError(f"cannot reach {self.name}: {reason}") from None
-        except aiohttp.ClientResponseError:
-            raise EngineError(f"{self.name} sent something that is not HTTP") from None
-        except aiohttp.ClientError:
-            raise EngineDiedError(f"lost the connection to {self.name} before its reply was over") from None
+
+def _without_credentials(url: str) -> str:
+    return str(URL(url).with_user(None))
+
+
+def _missing_line_end(unfinished: bytearray) -> bytes:
+    """Some servers close a stream without ending its last line. A line that was plainly cut off is left unread."""
+    return b"\n" if unfinished.rstrip().endswith((b"}", DONE)) else b""
+
+
+class _LazySession:
+    """Makes the HTTP session at the first request, because aiohttp needs a running event loop for that."""
+
+    def __init__(self, key: str | None) -> None:
+        self._headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+        self._session: aiohttp.ClientSession | None = None
+
+    def get(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            # Engines close idle connections without notice, and a generation cannot safely be sent twice.
+            connector = aiohttp.TCPConnector(limit=0, force_close=True)
+            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
+        return self._session
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
 
 
 class Activity:

@@ -7,7 +7,7 @@ import msgspec
 from toolspeak.conversation import read_tools
 from toolspeak.events import Stop
 from toolspeak.formats import format_named
-from toolspeak.journal.sqlite.journal import StoredTurn
+from toolspeak.journal.record import StoredTurn
 from toolspeak.parsing.parser import StreamParser
 
 

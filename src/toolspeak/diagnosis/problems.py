@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from toolspeak.backends.engine.protocol import EngineDiedError
 from toolspeak.conversation import Finished, Request
 from toolspeak.diagnosis.advice import problem
 from toolspeak.errors import (
     ContextOverflowError,
+    EngineDiedError,
     EngineError,
     EngineUnavailableError,
     LiveCallError,

@@ -116,5 +116,36 @@ class TurnRecord(Struct):
     tools: list[dict[str, Any]]
 
 
+class RecalledTurn(Struct, frozen=True):
+    """An earlier turn that was found by one of the ids in a request's history."""
+
+    turn_id: str
+    conversation: str
+    written: WrittenTurn
+
+
+class StoredPrompt(Struct, frozen=True):
+    text: str
+    tools: bytes
+    """The request's tools, as JSON."""
+
+
+class StoredTurn(Struct, frozen=True):
+    summary: Summary
+    details: Details
+    prompt: StoredPrompt | None
+    """This is None once the prompt has been evicted."""
+
+
+class News(Struct, frozen=True):
+    """The turns that have ended since the inspector last asked."""
+
+    edition: str
+    """A value that changes when turns are evicted or the gateway restarts, so that the reader must start again."""
+    last: int
+    """The number of the newest turn, which the reader sends with its next question."""
+    turns: list[Summary]
+
+
 NO_DETAILS = Details("", "content", "eos", "", AssistantTurn(), [])
 """Of a request that never reached the engine, or whose output was lost."""

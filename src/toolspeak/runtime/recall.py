@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from toolspeak.conversation import ChatMessage, OwnCall, Request, Tool
 from toolspeak.events import ToolCall
-from toolspeak.journal.record import Author, WrittenTurn
-from toolspeak.journal.sqlite.journal import RecalledTurn, SqliteJournal
+from toolspeak.journal.protocol import RecallStore
+from toolspeak.journal.record import Author, RecalledTurn, WrittenTurn
 from toolspeak.prompt.history import split_thought
 
 
@@ -31,7 +31,7 @@ def retry_key(history: Sequence[ChatMessage]) -> str:
     return "request " + digest.hexdigest()
 
 
-def recall(request: Request, journal: SqliteJournal, model: Author) -> tuple[Request, str]:
+def recall(request: Request, journal: RecallStore, model: Author) -> tuple[Request, str]:
     """The request with what this model wrote restored in its history, and the conversation that it belongs to."""
     history = list(request.history)
     said = [index for index, entry in enumerate(history) if entry.role == "assistant"]

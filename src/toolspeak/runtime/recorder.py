@@ -10,8 +10,8 @@ from toolspeak.diagnosis import labels, problems
 from toolspeak.diagnosis.advice import problem
 from toolspeak.diagnosis.problems import Ending
 from toolspeak.events import new_id
+from toolspeak.journal.protocol import Journal
 from toolspeak.journal.record import NO_DETAILS, Author, Summary, TurnRecord, WrittenTurn
-from toolspeak.journal.sqlite.journal import SqliteJournal
 from toolspeak.runtime.recall import answer_key, recall, retry_key
 from toolspeak.turns.progress import Account, RequestContext, TurnProgress
 
@@ -21,7 +21,7 @@ _NOBODY = Author("", "")
 
 
 class Recorder:
-    def __init__(self, journal: SqliteJournal, report: Callable[[TurnRecord], None]) -> None:
+    def __init__(self, journal: Journal, report: Callable[[TurnRecord], None]) -> None:
         self.journal = journal
         self._report = report
         self._running: dict[str, tuple[RequestContext, Account]] = {}

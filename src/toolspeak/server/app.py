@@ -222,7 +222,7 @@ class Gateway:
             client, path, body = proxy.addressed(offer.backend.listed, request.path, body)
         elif "model" in request.query or len(self._catalog.hosts) > 1:
             offer = await self._open_catalog.find(request.query.get("model"))
-            client, path, body = offer.backend.listed.client, request.path, None
+            client, path, body = offer.backend.listed.transport, request.path, None
         else:
             client, path, body = self._open_catalog.hosts[0].client, request.path, None  # A router answers for itself.
         task = asyncio.current_task()

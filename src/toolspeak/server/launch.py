@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from toolspeak.backends.chat.adapters.http import UpstreamClient
+from toolspeak.backends.chat.adapters.http import upstream_transport
 from toolspeak.backends.chat.backend import UpstreamHost
+from toolspeak.backends.engine.adapters.http import engine_transport
 from toolspeak.backends.engine.backend import Host
 from toolspeak.backends.engine.child.process import ChildEngine
-from toolspeak.backends.transport import EngineClient
 from toolspeak.journal.sqlite.journal import SqliteJournal
 from toolspeak.runtime.registry import Catalog
 from toolspeak.runtime.setup import Launch, Prepared, Source, prepare
@@ -57,12 +57,12 @@ async def running(prepared: Prepared) -> AsyncIterator[str]:
 def _host(source: Source) -> Host:
     launch = source.launch
     if launch.upstream:
-        client = UpstreamClient(launch.upstream, launch.upstream_key, launch.upstream_timeout)
+        client = upstream_transport(launch.upstream, launch.upstream_key, launch.upstream_timeout)
         return UpstreamHost(client, source.servings, launch.ctx_size)
     if source.weights is None:
-        return Host(EngineClient(source.url or "", launch.engine_key), source.servings)
+        return Host(engine_transport(source.url or "", launch.engine_key), source.servings)
     child = ChildEngine(source.weights, launch.ctx_size, launch.engine_arguments)
-    return Host(EngineClient(child.url, child.key), source.servings, child)
+    return Host(engine_transport(child.url, child.key), source.servings, child)
 
 
 async def _start(host: Host, url: str) -> None:

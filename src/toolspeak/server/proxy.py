@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from toolspeak.backends.engine.adapters.discovery import Listed
-from toolspeak.backends.transport import EngineClient
+from toolspeak.backends.transport import Transport
 from toolspeak.errors import EngineError, NotFoundError
 
 _WITH_OR_WITHOUT_V1 = ("/completions", "/embeddings", "/rerank", "/reranking")
@@ -36,16 +36,14 @@ def no_such_route(request: web.Request) -> NotFoundError:
     return NotFoundError(f"there is no route {request.method} {request.path}{more}")
 
 
-def addressed(listed: Listed, path: str, body: dict[str, Any]) -> tuple[EngineClient, str, Any]:
+def addressed(listed: Listed, path: str, body: dict[str, Any]) -> tuple[Transport, str, Any]:
     """llama-server takes any name, and has routes of its own without `/v1`. Other engines do neither."""
     if listed.is_llama:
-        return listed.client, path, body
-    return listed.client, f"/v1{path}" if path in _WITH_OR_WITHOUT_V1 else path, {**body, "model": listed.name}
+        return listed.transport, path, body
+    return listed.transport, f"/v1{path}" if path in _WITH_OR_WITHOUT_V1 else path, {**body, "model": listed.name}
 
 
-async def pass_on(
-    request: web.Request, client: EngineClient, path: str, body: Any, patience: float
-) -> web.StreamResponse:
+async def pass_on(request: web.Request, client: Transport, path: str, body: Any, patience: float) -> web.StreamResponse:
     """None of the client's headers go along. `patience` is for a client that has stopped reading."""
     query = {name: request.query[name] for name in ("autoload",) if name in request.query}
     response = None

@@ -17,7 +17,7 @@ from tests.support.samples import TOOLS, kimi_call, kimi_section, tool_with, use
 from tests.support.schemas import EXACT, SLOPPY
 from tests.support.vendor import render, template
 from toolspeak.backends.engine.adapters import request_fields
-from toolspeak.backends.transport import EngineClient
+from toolspeak.backends.transport import Transport
 from toolspeak.conversation import ToolChoice, read_tools
 from toolspeak.formats import FORMATS
 from toolspeak.grammar.constraint import Constraint
@@ -47,14 +47,14 @@ def judged(questions):
 
 
 def test_their_request_classes_accept_and_know_every_field(tmp_path, monkeypatch):
-    questions, call = [], EngineClient.call
+    questions, call = [], Transport.call
     for kind in ("vllm", "sglang"):
 
         def recording(client, path, shape, body=None, kind=kind, questions=questions):
             questions.extend([[f"{kind}_tokenize", body]] if path == "/tokenize" else [])
             return call(client, path, shape, body)
 
-        monkeypatch.setattr(EngineClient, "call", recording)
+        monkeypatch.setattr(Transport, "call", recording)
         with scripted_gateway(scripted(kind, template("Kimi-K2-Thinking"), tmp_path)) as gateway:
             gateway.engine.play("a", "", "", "", "a", "b", kimi_call(arguments="{}"), kimi_call(), "{}", "a", "a", "a")
             gateway.chat(tools=[*TOOLS, *(tool_with(schema, f"s{n}") for n, schema in enumerate(SLOPPY))])

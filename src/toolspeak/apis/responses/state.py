@@ -10,7 +10,8 @@ from aiohttp import web
 from toolspeak.apis.responses.reply import ResponsesReply
 from toolspeak.apis.responses.request import input_items, turn_of
 from toolspeak.errors import NotFoundError, PreviousResponseNotFoundError, RequestError
-from toolspeak.journal.sqlite.responses import Item, StoredResponses
+from toolspeak.journal.protocol import Item
+from toolspeak.journal.sqlite.responses import StoredResponses
 from toolspeak.json_codec import as_text
 from toolspeak.server.streaming import json_response
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from time import monotonic
 
 from toolspeak.backends.chat.adapters.discovery import Lister, Offered
-from toolspeak.backends.chat.adapters.http import UpstreamClient
 from toolspeak.backends.chat.adapters.ollama import Ollama
 from toolspeak.backends.chat.adapters.openai import ChatApi
 from toolspeak.backends.chat.protocol import Upstream
@@ -12,6 +11,7 @@ from toolspeak.backends.chat.providers import Habits, UpstreamModel
 from toolspeak.backends.engine.adapters.discovery import Listed
 from toolspeak.backends.engine.backend import Host, Servings
 from toolspeak.backends.engine.loader import Backend, Loaded, Serving
+from toolspeak.backends.transport import Transport
 from toolspeak.errors import EngineUnavailableError, ToolspeakError
 
 _LIST_EVERY = 60
@@ -31,7 +31,7 @@ class UpstreamBackend(Backend):
 
 
 class UpstreamHost(Host):
-    def __init__(self, client: UpstreamClient, servings: Servings, context: int | None) -> None:
+    def __init__(self, client: Transport, servings: Servings, context: int | None) -> None:
         """`context` is the size to ask of Ollama, and to tell clients."""
         super().__init__(client, servings)
         self._upstream_client = client

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from toolspeak.backends.engine.adapters.discovery import Listed, list_models
 from toolspeak.backends.engine.child.process import ChildEngine
 from toolspeak.backends.engine.health import HealthMonitor
-from toolspeak.backends.engine.loader import LONGEST_CHECK, Backend, Serving
+from toolspeak.backends.engine.loader import Backend, Serving
 from toolspeak.backends.engine.warming import CacheWarmer
-from toolspeak.backends.transport import EngineClient
+from toolspeak.backends.transport import LONGEST_CHECK, Transport
 from toolspeak.concurrency import SingleFlight
 from toolspeak.errors import EngineUnavailableError, SetupError, ToolspeakError
 
@@ -40,7 +40,7 @@ class Servings:
 
 
 class Host:
-    def __init__(self, client: EngineClient, servings: Servings, child: ChildEngine | None = None) -> None:
+    def __init__(self, client: Transport, servings: Servings, child: ChildEngine | None = None) -> None:
         self.client = client
         self.backends: list[Backend] = []
         """As of the last time that the engine answered."""

@@ -9,8 +9,8 @@ import logging
 from contextlib import suppress
 from time import monotonic
 
-from toolspeak.backends.engine.loader import LONGEST_CHECK
-from toolspeak.backends.transport import EngineClient
+from toolspeak.backends.engine.adapters.http import out_of_swap
+from toolspeak.backends.transport import LONGEST_CHECK, Transport
 from toolspeak.diagnosis.advice import problem
 from toolspeak.diagnosis.problems import LONG_SILENCE
 from toolspeak.errors import ToolspeakError
@@ -22,17 +22,15 @@ CHECK_EVERY = 5
 
 
 class HealthMonitor:
-    def __init__(self, client: EngineClient) -> None:
+    def __init__(self, transport: Transport) -> None:
         # Asking llama-swap through a model's address would load that model.
-        self._client = inside[0] if (inside := client.out_of_swap()) else client
+        self._transport = inside[0] if (inside := out_of_swap(transport)) else transport
         self._was_frozen = False
 
     @property
     def finding(self) -> str:
-        silent = monotonic() - self._client.activity.heard_at
-        return (
-            f"the engine at {self._client.url} seems frozen: it answers no route, and was last heard {silent:.0f} s ago"
-        )
+        silent = monotonic() - self._transport.activity.heard_at
+        return f"{self._transport.name} seems frozen: it answers no route, and was last heard {silent:.0f} s ago"
 
     @property
     def problems(self) -> list[Problem]:
@@ -45,18 +43,18 @@ class HealthMonitor:
 
     async def is_frozen(self, asked_at: float) -> bool:
         """`asked_at` is when it was asked for its models."""
-        if self._client.activity.heard_at < asked_at:
+        if self._transport.activity.heard_at < asked_at:
             await self._ask("/health")
-        is_frozen = self._client.activity.heard_at < asked_at
+        is_frozen = self._transport.activity.heard_at < asked_at
         if is_frozen and not self._was_frozen:
             log.warning("%s %s", self._problem.cause, self._problem.cure)
         elif self._was_frozen and not is_frozen:
-            log.info("The engine at %s answers again", self._client.url)
+            log.info("The engine at %s answers again", self._transport.url)
         self._was_frozen = is_frozen
         return is_frozen
 
     async def keep(self) -> None:
-        activity, report_at = self._client.activity, LONG_SILENCE
+        activity, report_at = self._transport.activity, LONG_SILENCE
         while True:
             await asyncio.sleep(CHECK_EVERY)
             if activity.silent_seconds < CHECK_EVERY:
@@ -68,9 +66,9 @@ class HealthMonitor:
             if not await self.is_frozen(asked_at) and activity.silent_seconds >= report_at:
                 report_at *= 2
                 message = "The engine at %s answers, but has sent nothing of its turns for %d s"
-                log.info(message, self._client.url, activity.silent_seconds)
+                log.info(message, self._transport.url, activity.silent_seconds)
 
     async def _ask(self, path: str) -> None:
         with suppress(TimeoutError, ToolspeakError):
-            async with asyncio.timeout(LONGEST_CHECK), self._client.exchange(path, None, {}):
+            async with asyncio.timeout(LONGEST_CHECK), self._transport.exchange(path, None, {}):
                 pass

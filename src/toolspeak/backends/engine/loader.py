@@ -9,14 +9,11 @@ from toolspeak.backends.engine.adapters.discovery import Listed, detect_engine
 from toolspeak.backends.engine.defaults import describe_defaults
 from toolspeak.backends.engine.profile import ModelOptions, ModelProfile, load_profile
 from toolspeak.backends.engine.protocol import Engine
-from toolspeak.backends.transport import NoSuchRouteError
+from toolspeak.backends.transport import LONGEST_CHECK, NoSuchRouteError
 from toolspeak.concurrency import SingleFlight
 from toolspeak.turns.settings import TurnSettings
 
 log = logging.getLogger("toolspeak")
-
-LONGEST_CHECK = 2
-"""An engine that is too busy to answer in this many seconds has not been restarted."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ class Backend:
         """A prompt in another model's format would fail without an error."""
         if self.known and (not self.listed.is_awake or await _is_unchanged(self.known)):
             return self.known
-        engine = await detect_engine(self.listed.client, self.listed.arguments)
+        engine = await detect_engine(self.listed.transport, self.listed.arguments)
         self.known = Loaded(engine, await engine.identity(), await load_profile(engine, self._options))
         if self._announces:
             log.info("Now serving %s", self.describe(self.known))

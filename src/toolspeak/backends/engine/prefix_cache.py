@@ -7,8 +7,7 @@ from toolspeak.backends.engine import follow_up
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.conversation import Usage
 from toolspeak.diagnosis.advice import problem
-from toolspeak.journal.record import Problem
-from toolspeak.journal.sqlite.journal import StoredTurn
+from toolspeak.journal.record import Problem, StoredTurn
 from toolspeak.prompt.inert import unmasked
 from toolspeak.text import shared_length
 

@@ -21,10 +21,6 @@ def is_barred(token: str) -> bool:
     return token.startswith(("<|", "<｜"))
 
 
-class EngineDiedError(EngineError):
-    """Its reply broke off."""
-
-
 class GrammarRefusedError(EngineError):
     """The engine could not load the grammar."""
 

@@ -11,14 +11,13 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from toolspeak.errors import SetupError
-from toolspeak.journal.record import Author, Details, Summary, TurnRecord, WrittenTurn
+from toolspeak.journal.record import Author, Details, News, RecalledTurn, StoredTurn, Summary, TurnRecord, WrittenTurn
 from toolspeak.journal.sqlite import prompts, responses
 from toolspeak.journal.sqlite.database import Database
 
@@ -56,30 +55,9 @@ _encode = msgspec.json.Encoder().encode
 _WRITTEN_TURN = msgspec.json.Decoder(WrittenTurn)
 
 
-@dataclass(frozen=True)
-class RecalledTurn:
-    turn_id: str
-    conversation: str
-    written: WrittenTurn
-
-
-@dataclass(frozen=True)
-class StoredTurn:
-    summary: Summary
-    details: Details
-    prompt: prompts.StoredPrompt | None
-    """None once it has been evicted."""
-
-
-@dataclass(frozen=True)
-class News:
-    edition: str
-    """It changes when turns are evicted, and with each process."""
-    last: int
-    turns: list[Summary]
-
-
 class SqliteJournal:
+    """Implements `Journal`. With no path it is kept in memory."""
+
     def __init__(self, path: Path | None = None, capacity: int = DEFAULT_MEGABYTES << 20) -> None:
         self._capacity = capacity
         self._unwritten: dict[str, RecalledTurn] = {}
@@ -98,11 +76,9 @@ class SqliteJournal:
         self._database.close()
 
     def flush(self) -> None:
-        """Wait until what has been added would recover a kill, unless the file is locked."""
         self._database.flush()
 
     def find(self, keys: Collection[str]) -> dict[str, RecalledTurn]:
-        """The turns that these ids belong to. Finding one counts as a use of its conversation."""
         found = {key: turn for key in keys if (turn := self._unwritten.get(key))}
         with self._database.reading():
             rows = self._database.execute(
@@ -117,7 +93,6 @@ class SqliteJournal:
         return found
 
     def add_if_killed(self, record: TurnRecord, keys: Collection[str]) -> None:
-        """What the next process is to find, unless this one lives to add the turn itself."""
         if self._outlives_us:
             row = [record.summary.id, _encode((record, list(keys)))]
             self._database.change(partial(self._database.execute, "INSERT INTO running VALUES (?, ?)", row))
@@ -126,7 +101,6 @@ class SqliteJournal:
         self._database.change(partial(self._database.execute, "DELETE FROM keys WHERE key = ?", [key]))
 
     def add(self, record: TurnRecord, keys: Collection[str]) -> None:
-        """This does not wait, and the turn can be found at once."""
         self._unwritten |= dict.fromkeys(
             keys, RecalledTurn(record.summary.id, record.summary.conversation, record.written)
         )
@@ -134,7 +108,6 @@ class SqliteJournal:
         written.add_done_callback(lambda _: [self._unwritten.pop(key, None) for key in keys])
 
     def summaries(self, limit: int, before: str | None = None) -> list[Summary]:
-        """The newest first."""
         self.flush()
         summaries = []
         with self._database.reading():
@@ -147,7 +120,6 @@ class SqliteJournal:
         return summaries
 
     def news(self, edition: str, after: int) -> News | None:
-        """The turns since a reader's last, or all of them if its edition is not this one."""
         self.flush()
         with self._database.reading():
             last, count = self._database.execute("SELECT coalesce(max(number), 0), count(*) FROM turns").fetchone()
@@ -166,7 +138,6 @@ class SqliteJournal:
         return None
 
     def previous(self, conversation: str, model: str, turn_id: str) -> StoredTurn | None:
-        """The latest of the conversation's turns before this one whose prompt that model read to its end."""
         with self._database.reading():
             row = self._database.execute(
                 "SELECT number, summary, details FROM turns WHERE conversation = ?1 "

@@ -1,8 +1,8 @@
 """The journal's prompts, each stored as what it adds to the previous one of its conversation."""
 
 import sqlite3
-from dataclasses import dataclass
 
+from toolspeak.journal.record import StoredPrompt
 from toolspeak.text import shared_length
 
 SCHEMA = """
@@ -15,12 +15,6 @@ CREATE TABLE prompts (
 );
 CREATE INDEX prompts_by_conversation ON prompts (conversation, turn);
 """
-
-
-@dataclass(frozen=True)
-class StoredPrompt:
-    text: str
-    tools: bytes
 
 
 class StoredPrompts:

@@ -14,6 +14,7 @@ from hashlib import blake2b
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
+from toolspeak.journal.protocol import Item
 from toolspeak.journal.sqlite.database import Database
 from toolspeak.json_codec import decode_json, encode
 
@@ -55,8 +56,6 @@ DELETE FROM links WHERE digest = ?1
     AND NOT EXISTS (SELECT 1 FROM responses WHERE history = ?1 OR body = ?1)
 """
 
-Item = dict[str, Any]
-
 
 class _Link(NamedTuple):
     digest: bytes
@@ -65,6 +64,8 @@ class _Link(NamedTuple):
 
 
 class StoredResponses:
+    """Implements `ResponseStore`."""
+
     def __init__(self, database: Database, capacity: int) -> None:
         self._database = database
         self._capacity = capacity
@@ -101,11 +102,9 @@ class StoredResponses:
         return {**parts[1], "tools": parts[0]} if parts else None
 
     def output(self, response_id: str) -> list[Item]:
-        """Nothing if it is not there. Its tools, which may be long, are not unpacked."""
         return [item for body in self._items(response_id, "body", first=1) or () for item in body["output"]]
 
     def history(self, response_id: str) -> list[Item] | None:
-        """Its input and its output."""
         return self._items(response_id, "history")
 
     def delete(self, response_id: str) -> bool:

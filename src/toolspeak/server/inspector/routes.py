@@ -14,8 +14,7 @@ from toolspeak.diagnosis.prompt_difference import difference
 from toolspeak.errors import NotFoundError, RequestError
 from toolspeak.events import new_id
 from toolspeak.formats import format_named
-from toolspeak.journal.sqlite.journal import News, StoredTurn
-from toolspeak.journal.sqlite.prompts import StoredPrompt
+from toolspeak.journal.record import News, StoredPrompt, StoredTurn
 from toolspeak.runtime.recorder import Recorder
 from toolspeak.runtime.registry import Catalog
 from toolspeak.server.streaming import json_response

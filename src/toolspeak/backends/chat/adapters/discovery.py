@@ -6,10 +6,11 @@ from typing import Any
 
 from yarl import URL
 
-from toolspeak.backends.chat.adapters.http import UpstreamClient
+from toolspeak.backends.chat.adapters.http import is_at_the_root
 from toolspeak.backends.chat.adapters.ollama import Models, contexts_in_force
 from toolspeak.backends.chat.protocol import Json
 from toolspeak.backends.chat.providers import Provider
+from toolspeak.backends.transport import Transport
 from toolspeak.errors import EngineUnavailableError, NotFoundError, ToolspeakError
 
 _ENGINES = ("llamacpp", "llama-swap", "vllm", "sglang")
@@ -29,8 +30,8 @@ class Offered:
 
 
 class Lister:
-    def __init__(self, client: UpstreamClient) -> None:
-        self._client = client
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._is_ollama: bool | None = None
         self._capabilities: dict[str, tuple[str, ...]] = {}
         """By a model's digest."""
@@ -41,11 +42,11 @@ class Lister:
     async def models(self) -> list[Offered]:
         """None at all if it has no list."""
         if self._is_ollama is None:
-            self._is_ollama = self._client.is_at_the_root and await self._has_ollamas_routes()
+            self._is_ollama = is_at_the_root(self._transport) and await self._has_ollamas_routes()
         if self._is_ollama:
             return await self._of_ollama()
         try:
-            listing: Any = await self._client.call("/v1/models", object)
+            listing: Any = await self._transport.call("/v1/models", object)
         except NotFoundError:
             return []
         cards = listing.get("data") if isinstance(listing, dict) else listing
@@ -56,19 +57,19 @@ class Lister:
     async def _has_ollamas_routes(self) -> bool:
         """llama-server imitates some of them, but not the one that lists what is loaded."""
         try:
-            return "models" in await self._client.call("/api/ps", Json)
+            return "models" in await self._transport.call("/api/ps", Json)
         except EngineUnavailableError:
             raise
         except ToolspeakError:
             return False
 
     async def _of_ollama(self) -> list[Offered]:
-        client, offered = self._client, []
-        contexts = await contexts_in_force(client)
-        for model in (await client.call("/api/tags", Models)).models or ():
+        transport, offered = self._transport, []
+        contexts = await contexts_in_force(transport)
+        for model in (await transport.call("/api/tags", Models)).models or ():
             if model.digest not in self._capabilities:
                 with suppress(ToolspeakError):
-                    shown = await client.call("/api/show", Json, {"model": model.name})
+                    shown = await transport.call("/api/show", Json, {"model": model.name})
                     self._capabilities[model.digest] = tuple(shown.get("capabilities") or ())
             able = self._capabilities.get(model.digest, ())
             offered.append(
@@ -94,7 +95,7 @@ class Lister:
         if "canonical_slug" in card:
             return "openrouter"
         host, owner = (
-            (URL(self._client.url).host or "").split("."),
+            (URL(self._transport.url).host or "").split("."),
             "/" not in card.get("id", "") and card.get("owned_by"),
         )
         return next((name for name in _HOSTED if name in host or name == owner), "other")

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolspeak.backends.chat.adapters.http import UpstreamClient
 from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
+from toolspeak.backends.transport import Transport
 from toolspeak.conversation import Usage, read_answer_format
 from toolspeak.errors import ContextOverflowError, ToolspeakError
 from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
@@ -66,19 +66,19 @@ class Models(Struct):
 _LINE = msgspec.json.Decoder(_Line)
 
 
-async def contexts_in_force(client: UpstreamClient) -> dict[str, int | None]:
+async def contexts_in_force(transport: Transport) -> dict[str, int | None]:
     """Of the models that are loaded."""
     with suppress(ToolspeakError):
-        return {model.name: model.context_length for model in (await client.call("/api/ps", Models)).models or ()}
+        return {model.name: model.context_length for model in (await transport.call("/api/ps", Models)).models or ()}
     return {}
 
 
 class Ollama:
     takes_image_urls = False
 
-    def __init__(self, client: UpstreamClient, capabilities: Collection[str], context: int | None) -> None:
+    def __init__(self, transport: Transport, capabilities: Collection[str], context: int | None) -> None:
         """Without a `context`, Ollama's own setting holds."""
-        self._client = client
+        self._transport = transport
         self._capabilities = capabilities
         self._context = context
 
@@ -86,23 +86,23 @@ class Ollama:
         return [name for name in fields if name not in _OPTIONS and name not in _OTHERWISE_SERVED]
 
     async def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
-        client = self._client
+        transport = self._transport
         try:
-            async with aclosing(client.stream("/api/chat", self._native(body), is_json_lines=True)) as lines:
+            async with aclosing(transport.events("/api/chat", self._native(body), is_json_lines=True)) as lines:
                 async for data in lines:
-                    line = client.decode(data, _LINE)
+                    line = transport.decode(data, _LINE)
                     if line.error:
-                        raise client.failure(200, data)
+                        raise transport.failure(200, data)
                     answer.events += 1
                     for piece in _read(line, answer) or (None,):
                         yield piece
         except ContextOverflowError:
-            limit = (await contexts_in_force(client)).get(body["model"], self._context)
+            limit = (await contexts_in_force(transport)).get(body["model"], self._context)
             held = f"Ollama holds {limit} tokens of it" if limit else "Ollama's context is too small"
             cure = f"{held}, so start toolspeak with a larger --ctx-size, or Ollama with OLLAMA_CONTEXT_LENGTH"
             raise ContextOverflowError(None, limit, cure) from None
         if not answer.stop:
-            raise client.ended_early()
+            raise transport.ended_early()
 
     def _native(self, body: Json) -> Json:
         options = {_OPTIONS[name]: value for name, value in body.items() if name in _OPTIONS}

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolspeak.backends.chat.adapters.http import UpstreamClient
 from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
+from toolspeak.backends.transport import DONE, Transport
 from toolspeak.conversation import Usage
 from toolspeak.errors import EngineError, ForbiddenError
 from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
@@ -65,23 +65,23 @@ _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
 class ChatApi:
-    def __init__(self, client: UpstreamClient, takes_image_urls: bool = True) -> None:
+    def __init__(self, transport: Transport, takes_image_urls: bool = True) -> None:
         self.takes_image_urls = takes_image_urls
-        self._client = client
+        self._transport = transport
 
     def ignored(self, fields: Json) -> list[str]:
         return []
 
     async def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
-        client, by_index = self._client, dict[int | None, NativeCall]()
-        async with aclosing(client.stream("/v1/chat/completions", {**body, "stream": True})) as events:
+        transport, by_index = self._transport, dict[int | None, NativeCall]()
+        async with aclosing(transport.events("/v1/chat/completions", {**body, "stream": True})) as events:
             async for data in events:
-                if data == b"[DONE]":
+                if data == DONE:
                     answer.stop = answer.stop or ("eos" if answer.events else None)
                     break
-                chunk = client.decode(data, _CHUNK)
+                chunk = transport.decode(data, _CHUNK)
                 if chunk.error:
-                    raise client.failure(200, data)
+                    raise transport.failure(200, data)
                 if chunk.usage or chunk.timings:
                     _count(chunk.usage, chunk.timings or {}, answer)
                 if not chunk.choices:
@@ -98,7 +98,7 @@ class ChatApi:
                 if choice.finish_reason:
                     self._finish(choice, answer)
         if not answer.stop:
-            raise client.ended_early()
+            raise transport.ended_early()
 
     def _read(self, delta: Json, answer: ChatResponse, by_index: dict[int | None, NativeCall]) -> list[TextDelta]:
         thought = text = ""
@@ -142,13 +142,13 @@ class ChatApi:
         try:
             return msgspec.convert(value, shape)
         except msgspec.ValidationError as error:
-            raise EngineError(f"{self._client.name} sent a message that is unreadable: {error}") from None
+            raise EngineError(f"{self._transport.name} sent a message that is unreadable: {error}") from None
 
     def _finish(self, choice: _Choice, answer: ChatResponse) -> None:
         if choice.finish_reason == "content_filter":
-            raise ForbiddenError(f"the content filter of {self._client.name} ended the turn")
+            raise ForbiddenError(f"the content filter of {self._transport.name} ended the turn")
         if choice.finish_reason in _FAILED:
-            raise EngineError(f"{self._client.name} gave up the turn, with the reason {choice.finish_reason}")
+            raise EngineError(f"{self._transport.name} gave up the turn, with the reason {choice.finish_reason}")
         answer.stop = "length" if choice.finish_reason in ("length", "max_tokens", "model_length") else "eos"
         _count(choice.usage, {}, answer)
 

@@ -19,6 +19,7 @@ from toolspeak.backends.engine.protocol import (
     PromptRead,
     images_in,
 )
+from toolspeak.backends.transport import DONE
 from toolspeak.conversation import Sampling, TokenScore
 from toolspeak.errors import ContextOverflowError, EngineError
 
@@ -69,8 +70,8 @@ class Sglang(TokenIdEngine):
 
     async def facts(self) -> ModelFacts:
         card = self._card = await self.identity()
-        model = await self._client.optional("/model_info", dict[str, Any]) or {}
-        server = await self._client.optional("/server_info", dict[str, Any]) or {}
+        model = await self._transport.optional("/model_info", dict[str, Any]) or {}
+        server = await self._transport.optional("/server_info", dict[str, Any]) or {}
         self._context = _usable_context(card.max_model_len, server)
         self._sends_deltas = server.get("incremental_streaming_output") is True
         self._supports_images = model.get("has_image_understanding") is True
@@ -108,18 +109,20 @@ class Sglang(TokenIdEngine):
     async def _outputs(
         self, generation: Generation, ids: list[int], max_tokens: int
     ) -> AsyncGenerator[EngineOutput, None]:
-        client, seen, generated, has_begun = self._client, 0, 0, False
-        async with aclosing(client.events("/generate", self._body(generation, ids, max_tokens))) as events:
+        transport, seen, generated, has_begun = self._transport, 0, 0, False
+        async with aclosing(transport.events("/generate", self._body(generation, ids, max_tokens))) as events:
             async for data in events:
-                event = client.decode(data, _EVENT)
+                if data == DONE:
+                    continue
+                event = transport.decode(data, _EVENT)
                 meta, text = event.meta_info, event.text or ""
                 if event.error is not None:
-                    raise client.failure(500, data)
+                    raise transport.failure(500, data)
                 if meta.finish_reason and meta.finish_reason.get("type") not in ("stop", "length"):
-                    raise client.failure(500, msgspec.json.encode(meta.finish_reason))
+                    raise transport.failure(500, msgspec.json.encode(meta.finish_reason))
                 if not self._sends_deltas:
                     if len(text) < seen:
-                        raise EngineError(f"the engine at {client.url} took back text that it had sent")
+                        raise EngineError(f"the engine at {transport.url} took back text that it had sent")
                     text, seen = text[seen:], len(text)
                 if not has_begun:
                     has_begun = True
@@ -133,7 +136,7 @@ class Sglang(TokenIdEngine):
                 if reason := meta.finish_reason:
                     yield Ended("eos" if reason["type"] == "stop" else "length", generated, meta.cached_tokens)
                     return
-        raise client.ended_early()
+        raise transport.ended_early()
 
     def _body(self, generation: Generation, ids: list[int], max_tokens: int) -> dict[str, Any]:
         own = dict(generation.own_fields)
@@ -156,9 +159,9 @@ class Sglang(TokenIdEngine):
 
     async def _tokenize(self, texts: list[str], add_special_tokens: bool = False) -> list[list[int]]:
         body = {"model": self._card.id, "prompt": texts, "add_special_tokens": add_special_tokens}
-        tokens = (await self._client.call("/tokenize", _Tokens, body)).tokens
+        tokens = (await self._transport.call("/tokenize", _Tokens, body)).tokens
         if len(tokens) != len(texts):
-            raise EngineError(f"the engine at {self._client.url} tokenized {len(tokens)} of {len(texts)} texts")
+            raise EngineError(f"the engine at {self._transport.url} tokenized {len(tokens)} of {len(texts)} texts")
         return tokens
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from toolspeak.backends.engine.adapters.cards import Card, Cards
 from toolspeak.backends.engine.protocol import EngineOutput, Generation, Piece, images_in, is_barred, tokens_read
-from toolspeak.backends.transport import EngineClient
+from toolspeak.backends.transport import Transport
 from toolspeak.conversation import Image, Sampling, TokenScore
 from toolspeak.errors import ContextOverflowError, EngineUnavailableError, RequestError
 
@@ -19,8 +19,8 @@ _REMEMBERED_TOKENS = 1 << 20
 
 
 class TokenIdEngine(ABC):
-    def __init__(self, client: EngineClient) -> None:
-        self._client = client
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._card = Card("")
         self._context: int | None = None
         self._special: dict[int, str] = {}
@@ -32,9 +32,9 @@ class TokenIdEngine(ABC):
     async def _tokenize(self, texts: list[str], add_special_tokens: bool = False) -> list[list[int]]: ...
 
     async def identity(self) -> Card:
-        cards = (await self._client.call("/v1/models", Cards)).data
+        cards = (await self._transport.call("/v1/models", Cards)).data
         if not cards:
-            raise EngineUnavailableError(f"the engine at {self._client.url} has no model yet")
+            raise EngineUnavailableError(f"the engine at {self._transport.url} has no model yet")
         return cards[0]
 
     async def special_tokens(self, candidates: Iterable[str]) -> set[str]:
@@ -97,7 +97,7 @@ class TokenIdEngine(ABC):
         if marked[:1] == plain[:1]:
             return ""
         body = {"model": self._card.id, "tokens": marked[:1], "skip_special_tokens": False}
-        return str((await self._client.optional("/detokenize", dict[str, Any], body) or {}).get(text_field) or "")
+        return str((await self._transport.optional("/detokenize", dict[str, Any], body) or {}).get(text_field) or "")
 
     def _pieces(self, text: str, ids: Sequence[int], generated: int, scores: Sequence[TokenScore]) -> Iterator[Piece]:
         """One event can hold several tokens; the special ones are split off."""

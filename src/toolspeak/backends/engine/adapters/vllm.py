@@ -21,6 +21,7 @@ from toolspeak.backends.engine.protocol import (
     PromptRead,
     images_in,
 )
+from toolspeak.backends.transport import DONE
 from toolspeak.conversation import Image, TokenScore
 from toolspeak.errors import EngineError
 from toolspeak.events import Stop
@@ -103,7 +104,7 @@ class Vllm(TokenIdEngine):
         card = self._card = await self.identity()
         self._context = card.max_model_len
         # The route exists only with --enable-tokenizer-info-endpoint.
-        info = await self._client.optional("/tokenizer_info", dict[str, Any]) or {}
+        info = await self._transport.optional("/tokenizer_info", dict[str, Any]) or {}
         bos, eos = (value if isinstance(value := info.get(key), str) else "" for key in ("bos_token", "eos_token"))
         bos = bos or await self._bos_token("prompt")
         # A template that vLLM was started with takes the place of the tokenizer's own here.
@@ -125,28 +126,30 @@ class Vllm(TokenIdEngine):
         """vLLM does not say, so it is asked two things that generate nothing."""
         content = [{"type": "image_url", "image_url": {"url": data_url(_BLACK_SQUARE)}}]
         question = {"model": self._card.id, "messages": [{"role": "user", "content": content}]}
-        async with self._client.exchange("/tokenize", question, {}) as answer:
+        async with self._transport.exchange("/tokenize", question, {}) as answer:
             if answer.status != 200 and _TEXT_ONLY.search(await answer.read()):
                 return "the engine says that this model takes no images"
-        async with self._client.exchange(_WITH_IMAGES, {}, {}) as answer:
+        async with self._transport.exchange(_WITH_IMAGES, {}, {}) as answer:
             return (
                 "vLLM takes images in a raw prompt only with --enable-scale-out" if answer.status in (403, 404) else ""
             )
 
     async def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
-        client, (ids, max_tokens) = self._client, await self._prompt(generation)
+        transport, (ids, max_tokens) = self._transport, await self._prompt(generation)
         stop, generated, cached, has_begun = None, 0, None, False
         route, body = "/v1/completions", self._body(generation, ids, max_tokens)
         if images := images_in(generation.segments):
             route, body = _WITH_IMAGES, _with_images(body, images)
-        async with aclosing(client.events(route, body)) as events:
+        async with aclosing(transport.events(route, body)) as events:
             async for data in events:
-                event = client.decode(data, _EVENT)
+                if data == DONE:
+                    continue
+                event = transport.decode(data, _EVENT)
                 if event.error is not None:
-                    raise client.failure(500, data)
+                    raise transport.failure(500, data)
                 for choice in event.choices:
                     if choice.finish_reason and not (stop := _STOPS.get(choice.finish_reason)):
-                        raise EngineError(f"the engine at {client.url} broke off with {choice.finish_reason!r}")
+                        raise EngineError(f"the engine at {transport.url} broke off with {choice.finish_reason!r}")
                     if not has_begun:
                         has_begun = True
                         yield PromptRead(len(event.prompt_token_ids or ids))
@@ -158,7 +161,7 @@ class Vllm(TokenIdEngine):
                     generated = usage.completion_tokens or generated
                     cached = (usage.prompt_tokens_details or _Cached()).cached_tokens
         if not stop:
-            raise client.ended_early()
+            raise transport.ended_early()
         yield Ended(stop, generated, cached)
 
     def _body(self, generation: Generation, ids: list[int], max_tokens: int) -> dict[str, Any]:
@@ -184,7 +187,7 @@ class Vllm(TokenIdEngine):
         async def tokenize(text: str) -> list[int]:
             body = {"model": self._card.id, "prompt": text, "add_special_tokens": add_special_tokens}
             async with few_at_a_time:
-                return (await self._client.call("/tokenize", _Tokens, body)).tokens
+                return (await self._transport.call("/tokenize", _Tokens, body)).tokens
 
         return await asyncio.gather(*map(tokenize, texts))
 

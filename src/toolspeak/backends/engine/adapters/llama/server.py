@@ -29,7 +29,7 @@ from toolspeak.backends.engine.protocol import (
     texts_in,
     tokens_read,
 )
-from toolspeak.backends.transport import EngineClient
+from toolspeak.backends.transport import DONE, Transport
 from toolspeak.conversation import Image, PromptProgress, Sampling, TokenScore
 from toolspeak.errors import ContextOverflowError, EngineError, RequestError
 
@@ -81,13 +81,13 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class LlamaServer:
-    def __init__(self, client: EngineClient, is_ik: bool = False, arguments: Sequence[str] = ()) -> None:
+    def __init__(self, transport: Transport, is_ik: bool = False, arguments: Sequence[str] = ()) -> None:
         self.kind = "ik_llama.cpp" if is_ik else "llama-server"
         self._is_ik = is_ik
         self._arguments = arguments
         self._context: int | None = None
         self._shared = SharedContext(0)
-        self._client = client
+        self._transport = transport
         self._ids: dict[str, int] = {}
         self._control: set[str] = set()
         self._bos_token = ""
@@ -95,7 +95,7 @@ class LlamaServer:
         self._supports_images = False
 
     async def identity(self) -> Props:
-        return structs.replace(await self._client.call("/props", Props), is_sleeping=False)
+        return structs.replace(await self._transport.call("/props", Props), is_sleeping=False)
 
     async def facts(self) -> ModelFacts:
         props = await self.identity()
@@ -118,7 +118,7 @@ class LlamaServer:
     async def own_prompt(self, variables: Mapping[str, Any]) -> str | None:
         body = {"messages": [{"role": "user", "content": "a"}], "chat_template_kwargs": variables}
         with suppress(EngineError):
-            return str((await self._client.call("/apply-template", dict[str, Any], body)).get("prompt"))
+            return str((await self._transport.call("/apply-template", dict[str, Any], body)).get("prompt"))
         return None
 
     async def special_tokens(self, candidates: Iterable[str]) -> set[str]:
@@ -166,7 +166,7 @@ class LlamaServer:
 
     async def is_busy(self) -> bool:
         with suppress(EngineError):
-            slots = await self._client.call("/slots", list[_Slot])
+            slots = await self._transport.call("/slots", list[_Slot])
             return any(slot.is_processing or slot.state for slot in slots)
         return False
 
@@ -197,16 +197,18 @@ class LlamaServer:
         generation, counted = await self._fitted(generation) if must_fit else (generation, 0)
         room = self._shared.room_for(counted, generation.max_tokens, generation.alone)
         prompt_tokens = counted if self._is_ik else 0
-        client, ids = self._client, self._ids
+        transport, ids = self._transport, self._ids
         # Any special token that is not listed vanishes from the output, and an end token that is listed shows up in it.
         others = set(ids) - set(generation.markers)
         body = {"prompt": await self._prompt(generation.segments), **completion_fields(generation, others, self._is_ik)}
         maybe_the_end, generated, has_begun = "", 0, False
-        async with room, aclosing(client.events("/completion", body)) as events:
+        async with room, aclosing(transport.events("/completion", body)) as events:
             async for data in events:
-                event = client.decode(data, _EVENT)
+                if data == DONE:
+                    continue
+                event = transport.decode(data, _EVENT)
                 if event.error is not None:
-                    raise client.failure(500, data)
+                    raise transport.failure(500, data)
                 if progress := event.prompt_progress:
                     has_begun, prompt_tokens = True, progress.total
                     yield PromptRead(progress.total, progress.cache, progress)
@@ -232,7 +234,7 @@ class LlamaServer:
                 if ended:
                     yield ended
                     return
-        raise client.ended_early()
+        raise transport.ended_early()
 
     def _ended(self, event: _Event, generated: int, prompt_tokens: int) -> Ended:
         timings = {name: value for name, value in (event.timings or {}).items() if isinstance(value, int | float)}
@@ -243,12 +245,12 @@ class LlamaServer:
             return Ended("length", generated, cached, timings)
         if event.stop_type in ("eos", "word") or event.stopped_eos or event.stopped_word:
             return Ended("eos", generated, cached, timings)
-        raise EngineError(f"the engine at {self._client.url} stopped without saying why")
+        raise EngineError(f"the engine at {self._transport.url} stopped without saying why")
 
     async def _prompt(self, segments: Sequence[str | Image]) -> str | dict[str, Any]:
         parts = self._without_second_bos(segments)
         if images_in(parts):
-            marker = (await self._client.call("/props", Media)).media_marker
+            marker = (await self._transport.call("/props", Media)).media_marker
             return await asyncio.to_thread(prompt_with_images, parts, marker, self._ids)
         # A bare list of strings would be a batch of prompts.
         return str(parts[0]) if len(parts) == 1 else {"prompt_string": parts}
@@ -261,17 +263,17 @@ class LlamaServer:
         ]
 
     async def _tokenize(self, content: str | list[str], **options: bool) -> list[Any]:
-        return (await self._client.call("/tokenize", _Tokens, {"content": content, **options})).tokens
+        return (await self._transport.call("/tokenize", _Tokens, {"content": content, **options})).tokens
 
     async def _token_shaped_in_vocabulary(self) -> set[str]:
         """No route lists the special tokens, but vocabularies keep them at their two ends."""
-        listing = await self._client.optional("/v1/models", Cards) or Cards([])
+        listing = await self._transport.optional("/v1/models", Cards) or Cards([])
         # A router lists all its models.
-        card = next((card for card in listing.data if card.id == self._client.model or len(listing.data) == 1), None)
+        card = next((card for card in listing.data if card.id == self._transport.model or len(listing.data) == 1), None)
         if not (size := card and card.meta and card.meta.n_vocab):
             return set()
         ends = {*range(min(size, _SCANNED_AT_EACH_END)), *range(max(size - _SCANNED_AT_EACH_END, 0), size)}
-        spelled = await self._client.optional("/detokenize", dict[str, Any], {"tokens": sorted(ends)})
+        spelled = await self._transport.optional("/detokenize", dict[str, Any], {"tokens": sorted(ends)})
         return set(_TOKEN_SHAPED.findall(str((spelled or {}).get("content"))))
 
     async def _single_tokens_among(self, texts: set[str]) -> dict[str, int]:

@@ -13,6 +13,7 @@ from benchmarks.progress import counted
 from tests.support.gateway import Gateway, gateway_for
 from tests.support.real_engines import ENGINE_KEY, fetch, real_engine
 from tests.support.samples import result
+from toolspeak import CallEvent
 from toolspeak.conversation import read_tools
 from toolspeak.models.weights import find_weights
 from toolspeak.turns.review import check_call
@@ -27,7 +28,7 @@ def faulty_attempt(url, question):
     for seed in range(3):
         output = fetch(f"{url}/completion", {"prompt": f'{prompt}<tool_call>\n{{"name": "', "seed": seed, **HOT})
         message = toolspeak.parse(f'<tool_call>\n{{"name": "{output["content"]}', "hermes", tools=question.tools)
-        if len(message.tool_calls) == 1 and (finding := check_call(message.tool_calls[0], 0, tools)):
+        if len(message.tool_calls) == 1 and (finding := check_call(CallEvent(message.tool_calls[0], 0), tools)):
             told = f"The call was not run, because {finding.message}. Make it again, corrected."
             return [message.to_chat(), result(message.tool_calls[0].id, told)]
     return None

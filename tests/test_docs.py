@@ -1,8 +1,6 @@
 import re
 from pathlib import Path
 
-import click
-
 from toolspeak.cli import main
 from toolspeak.config_file import read_config
 from toolspeak.formats import FORMATS
@@ -34,7 +32,7 @@ def test_every_option_of_serve_and_every_format_is_documented():
 def test_the_example_of_a_config_file_is_valid(tmp_path):
     (example,) = re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs/serving.md"], re.DOTALL)
     (tmp_path / "example.toml").write_text(example)
-    options = read_config(tmp_path / "example.toml", click.Context(main.commands["serve"]))
+    options = read_config(tmp_path / "example.toml")
     assert options["models"]["qwen3.5-4b"] == {"thinking": "off", "template_kwargs": {"preserve_thinking": True}}
 
 

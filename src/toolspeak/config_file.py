@@ -1,111 +1,119 @@
-"""Reads `serve --config`: the command's options as TOML, at the top for all models and in `[models.NAME]` for one."""
+"""Reads options that come as a table: the TOML file of `serve --config`, or the keywords of a `Client`.
+
+The options at the top are for all models, and those in `[models.NAME]` are for one.
+"""
 
 import json
 import math
 import tomllib
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-_ARGUMENTS = [click.Option(["--model"]), click.Option(["--engine-arguments"], multiple=True)]
-_OF_THE_GATEWAY = (
-    *("host", "port", "api_key", "allow_host", "allow_origin", "allow_no_key"),
-    *("journal", "journal_size", "log_text"),
-)
-_SOURCES = {"engine", "model", "upstream"}
+from toolspeak.config import OPTIONS, BackendKind, Config, is_repeatable
+from toolspeak.errors import OptionError, UnknownOptionError
+
 _MAY_BE_FILES = ("model", "template", "format")
+_WANTED = {"boolean": "true or false", "integer": "a whole number", "float": "a number", "json": "a table"}
 
 
-class _Fault(Exception):
-    pass
+def with_config_file(given: Mapping[str, Any]) -> Config:
+    """Make a `Config` of these options, and of those in the file that their `config` names. The file ranks lower."""
+    in_file = read_config(given["config"]) if given.get("config") else {}
+    if any(map(given.get, get_args(BackendKind))):
+        # Another backend takes the place of the file's, and must not be sent the key of the file's upstream.
+        in_file = {
+            name: value for name, value in in_file.items() if name not in (*get_args(BackendKind), "upstream_key")
+        }
+    return Config(**{**in_file, **given})
 
 
-def read_config(path: Path, context: click.Context) -> dict[str, Any]:
-    """By the names of the command's parameters, with the tables under `models`."""
-    reader = _Reader(context, path.expanduser().parent)
+def read_config(path: Path) -> dict[str, Any]:
+    """Return the file's options as keywords for `Config`. Relative paths in it start at the file's own folder."""
     try:
         document = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
-        tables = document.pop("models", {})
-        if not isinstance(tables, dict):
-            raise _Fault("models: it must hold a table for each model, as in [models.NAME]")
-        models = {name: reader.of_a_model(table, f"models.{name}.") for name, table in tables.items()}
-        return {**reader.options(document, ""), "models": models}
-    except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError, _Fault) as error:
+        if "config" in document:
+            raise OptionError("config: a config file cannot name another")
+        return read_options(document, path.expanduser().parent)
+    except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError, OptionError) as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
-        raise click.BadParameter(f"{path}: {cause}", context, param_hint="--config") from None
+        raise OptionError(f"{path}: {cause}") from None
 
 
-class _Reader:
-    def __init__(self, context: click.Context, folder: Path) -> None:
-        self._context = context
-        self._folder = folder
-        parameters = [*context.command.params, *_ARGUMENTS]
-        self._options = {str(p.name): p for p in parameters if isinstance(p, click.Option) and p.name != "config"}
+def read_options(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Check and convert options as the command line would, and return them as keywords for `Config`."""
+    tables = given.get("models", {})
+    if not isinstance(tables, Mapping):
+        raise OptionError("models: it must hold a table for each model, as in [models.NAME]")
+    models = {name: _options_of_a_model(table, f"models.{name}.", folder) for name, table in tables.items()}
+    options = _options({key: value for key, value in given.items() if key != "models"}, "", folder)
+    return {**options, "models": models} if models else options
 
-    def of_a_model(self, table: Any, place: str) -> dict[str, Any]:
-        if not isinstance(table, dict):
-            raise _Fault(f"{place[:-1]}: it must be a table of options")
-        options = self.options(table, place)
-        for name in options:
-            if name in _OF_THE_GATEWAY:
-                raise _Fault(
-                    f"{place}{name.replace('_', '-')}: this is for the whole gateway, so it goes above all tables"
-                )
-            if name in ("engine_key", "ctx_size", "engine_arguments") and not options.keys() & _SOURCES:
-                raise _Fault(f"{place}{name.replace('_', '-')}: this needs the table to have its own engine or model")
-            if name in ("upstream_key", "upstream_timeout") and "upstream" not in options:
-                raise _Fault(f"{place}{name.replace('_', '-')}: this needs the table to have its own upstream")
-        if len(options.get("engine", ())) > 1:
-            raise _Fault(f"{place}engine: a model has only one")
-        return options
 
-    def options(self, table: dict[str, Any], place: str) -> dict[str, Any]:
-        options: dict[str, Any] = {}
-        for key, value in table.items():
-            name = key.replace("-", "_")
-            if name not in self._options or name in options:
-                raise _Fault(
-                    f"{place}{key}: {'it is there twice' if name in options else self._unknown(name, value, place)}"
-                )
-            try:
-                options[name] = self._value(name, value)
-            except click.BadParameter as error:
-                raise _Fault(f"{place}{key}: {error.message}") from None
-        if options.get("engine") and (starters := options.keys() & {"model", "ctx_size", "engine_arguments"}):
-            raise _Fault(
-                f"{place}{min(starters).replace('_', '-')}: this starts an engine, so it cannot go with `engine`"
-            )
-        return options
+def _options_of_a_model(table: Any, place: str, folder: Path) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        raise OptionError(f"{place[:-1]}: it must be a table of options")
+    options = _options(table, place, folder)
+    has_a_backend = not options.keys().isdisjoint(get_args(BackendKind))
+    for name in options:
+        key = place + name.replace("_", "-")
+        if OPTIONS[name].scope != "model":
+            raise OptionError(f"{key}: this is for the whole gateway, so it goes above all tables")
+        if name in ("engine_key", "ctx_size", "engine_arguments") and not has_a_backend:
+            raise OptionError(f"{key}: this needs the table to have its own engine or model")
+        if name in ("upstream_key", "upstream_timeout") and not has_a_backend:
+            raise OptionError(f"{key}: this needs the table to have its own upstream")
+    if len(options.get("engine", ())) > 1:
+        raise OptionError(f"{place}engine: a model has only one")
+    return options
 
-    def _unknown(self, name: str, value: Any, place: str) -> str:
-        if similar := get_close_matches(name, self._options, 1):
-            return f"there is no such option; did you mean {similar[0].replace('_', '-')}?"
-        return "there is no such option" + "; a model's name that has a dot needs quotes" * bool(
-            place and isinstance(value, dict)
-        )
 
-    def _value(self, name: str, value: Any) -> Any:
-        option = self._options[name]
-        if option.multiple:
-            return tuple(self._converted(option, item) for item in (value if isinstance(value, list) else [value]))
-        if name in _MAY_BE_FILES and isinstance(value, str) and value and (self._folder / value).exists():
-            value = str(self._folder / value)
-        converted = self._converted(option, value)
-        return self._folder / converted.expanduser() if isinstance(converted, Path) else converted
+def _options(table: Mapping[str, Any], place: str, folder: Path) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in OPTIONS:
+            raise UnknownOptionError(f"{place}{key}: there is no such option{_hint(name, value, place)}")
+        if name in options:
+            raise OptionError(f"{place}{key}: it is there twice")
+        try:
+            if value is not None:
+                options[name] = _value(name, value, folder)
+        except click.BadParameter as error:
+            raise OptionError(f"{place}{key}: {error.message}") from None
+    if options.get("engine") and "model" in options:
+        raise OptionError(f"{place}model: this starts an engine, so it cannot go with `engine`")
+    return options
 
-    def _converted(self, option: click.Option, value: Any) -> Any:
-        """As the command line would have it, so that one check serves both."""
-        takes = option.type.name.split()[0]
-        is_a_number = type(value) is int or (type(value) is float and math.isfinite(value))
-        if isinstance(value, bool) and takes in ("boolean", "choice"):
-            value = "on" if value else "off"
-        elif isinstance(value, dict) and takes == "json":
-            value = json.dumps(value, default=str)
-        elif is_a_number and (takes in ("integer", "float") or option.name == "engine_arguments"):
-            value = str(value)
-        if not isinstance(value, str):
-            wanted = {"boolean": "true or false", "integer": "a whole number", "float": "a number", "json": "a table"}
-            raise click.BadParameter(f"it must be {wanted.get(takes, 'text in quotes')}")
-        return option.type.convert(value, option, self._context)
+
+def _hint(name: str, value: Any, place: str) -> str:
+    if similar := get_close_matches(name, OPTIONS, 1):
+        return f"; did you mean {similar[0].replace('_', '-')}?"
+    return "; a model's name that has a dot needs quotes" if place and isinstance(value, dict) else ""
+
+
+def _value(name: str, value: Any, folder: Path) -> Any:
+    if is_repeatable(name):
+        return tuple(_converted(name, item) for item in (value if isinstance(value, list | tuple) else [value]))
+    if name in _MAY_BE_FILES and isinstance(value, str) and value and (folder / value).exists():
+        value = folder / value
+    converted = _converted(name, value)
+    return folder / converted.expanduser() if isinstance(converted, Path) else converted
+
+
+def _converted(name: str, value: Any) -> Any:
+    """Spell the value as it would be on the command line, so that one check serves both."""
+    takes = OPTIONS[name].type.name.split()[0]
+    is_a_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    if isinstance(value, bool) and takes in ("boolean", "choice"):
+        value = "on" if value else "off"
+    elif isinstance(value, Mapping) and takes == "json":
+        value = json.dumps(dict(value), default=str)
+    elif isinstance(value, Path) or (is_a_number and (takes in ("integer", "float") or name == "engine_arguments")):
+        value = str(value)
+    if not isinstance(value, str):
+        raise click.BadParameter(f"it must be {_WANTED.get(takes, 'text in quotes')}")
+    return OPTIONS[name].type.convert(value, None, None)

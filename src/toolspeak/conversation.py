@@ -175,6 +175,8 @@ class Reporting(Struct, frozen=True):
     prompt_progress: bool = False
     timings_per_token: bool = False
     stream: bool = False
+    whole_calls: bool = False
+    """The client must get each call in one piece, even where the operator has turned on live arguments."""
 
 
 class Request(Struct, frozen=True):
@@ -219,6 +221,16 @@ class Request(Struct, frozen=True):
             raise RequestError("a grammar binds the whole answer, so it cannot go with tools or a JSON format")
         if self.ignore_eos and (may_call or self.answer_format or self.answer_grammar):
             raise RequestError("ignore_eos cannot go with tools, a JSON format or a grammar, which end the turn")
+
+    @property
+    def allowed_tools(self) -> dict[str, Tool]:
+        """The tools that may be called, by name."""
+        return {tool.name: tool for tool in self.tool_choice.among(self.tools)}
+
+    @property
+    def recognized_tools(self) -> tuple[Tool, ...]:
+        """The tools whose calls the parser looks for. With `tool_choice: none`, call markup is ordinary text."""
+        return () if self.tool_choice.mode == "none" else self.tools
 
 
 class Usage(Struct):

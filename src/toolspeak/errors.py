@@ -113,7 +113,11 @@ class SetupError(ToolspeakError):
 
 
 class OptionError(SetupError, ValueError):
-    """An option is unknown, has a wrong value, or contradicts another. The message names the option."""
+    """An option has a wrong value or contradicts another. The message names the option."""
+
+
+class UnknownOptionError(OptionError, TypeError):
+    """There is no option of that name. Python programs expect a `TypeError` for an unknown keyword."""
 
 
 class DescriptionError(SetupError, ValueError):

@@ -17,7 +17,6 @@ from tests.support.gbnf import admits
 from tests.support.random_schemas import KEYS, random_schema, random_value
 from tests.support.samples import kimi_call, kimi_section, tool_with
 from toolspeak import cpu_budget
-from toolspeak.backends.engine import plan
 from toolspeak.conversation import ToolChoice, read_tools
 from toolspeak.formats import FORMATS
 from toolspeak.grammar import calls
@@ -119,7 +118,7 @@ def test_compiling_stops_when_nobody_waits_for_it():
 def test_requests_past_a_limit_are_refused_with_its_name(kimi, monkeypatch):
     answer = kimi.http("/v1/chat/completions", b'{"messages": [], "x": [' + b"[]," * 3_000_000 + b"0]}")
     assert answer.status == 413 and "JSON values" in answer.text
-    monkeypatch.setattr(plan, "TIDY_SECONDS", -1)
+    monkeypatch.setattr(review, "TIDY_SECONDS", -1)
     answer = kimi.post_chat(tools=[tool_with(costly.union(11))])
     assert answer.status == 400 and "schemas take more than" in answer.text
 

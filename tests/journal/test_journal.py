@@ -84,14 +84,14 @@ def test_the_file_is_for_its_owner_only_and_survives_a_kill(tmp_path):
 def test_a_file_that_is_not_this_versions_journal_is_refused_and_left_alone(tmp_path):
     text, foreign, newer = (tmp_path / name for name in ("text", "foreign", "newer"))
     text.write_text("my notes, which are long enough to be taken for a header")
-    SqliteJournal(newer).close()
+    SqliteJournal(newer, 1 << 20).close()
     for path, statement in ((foreign, "CREATE TABLE t (a)"), (newer, "PRAGMA user_version = 99")):
         with closing(sqlite3.connect(path)) as database:
             database.execute(statement)
     for path, cause in ((text, "not a database"), (foreign, "some other program's"), (newer, "version 99")):
         before = path.read_bytes(), path.stat().st_mode
         with pytest.raises(SetupError, match=cause):
-            SqliteJournal(path)
+            SqliteJournal(path, 1 << 20)
         assert (path.read_bytes(), path.stat().st_mode) == before
 
 
@@ -140,8 +140,8 @@ def test_a_full_journal_keeps_the_newest_prompt_and_says_when_it_forgets_a_live_
 
 
 def test_a_file_with_zeroed_pages_is_refused_at_the_start(tmp_path):
-    SqliteJournal(path := tmp_path / "journal.db").close()
+    SqliteJournal(path := tmp_path / "journal.db", 1 << 20).close()
     data = path.read_bytes()
     path.write_bytes(data[:8192] + bytes(8192) + data[16384:])
     with pytest.raises(SetupError, match="is damaged"):
-        SqliteJournal(path)
+        SqliteJournal(path, 1 << 20)

@@ -10,7 +10,7 @@ from tests.support.gateway import scripted_gateway
 from tests.support.samples import kimi_call, kimi_section
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
-from toolspeak.apis.responses.state import ResponseState
+from toolspeak.apis.responses import state
 
 pytestmark = pytest.mark.agents
 
@@ -57,8 +57,8 @@ def test_a_loop_of_three_steps_ends_with_every_turn_in_the_prompt(sdk, manner, t
         f"<think>Thought {n}.</think>Text {n}." + kimi_section(kimi_call("tides", json.dumps({"harbor": f"H{n}"}), n))
         for n in range(3)
     ]
-    resolved, resolve = [], ResponseState._resolved
-    monkeypatch.setattr(ResponseState, "_resolved", lambda *given: resolved.append(given) or resolve(*given))
+    resolved, resolve = [], state.whole_history
+    monkeypatch.setattr(state, "whole_history", lambda *given: resolved.append(given) or resolve(*given))
     with scripted_gateway(ScriptedEngine(template("Kimi-K2-Thinking")), live_arguments=manner == "live") as gateway:
         gateway.engine.play(*turns, "All done.")
         environment = {

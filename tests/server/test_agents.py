@@ -17,7 +17,7 @@ from tests.support.schemas import fits
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.stand_ins import random_kimi
 from tests.support.vendor import template
-from toolspeak.server import app
+from toolspeak.runtime import runtime
 
 pytestmark = pytest.mark.agents
 
@@ -149,7 +149,7 @@ def test_claude_code_loads_a_deferred_tool_without_losing_the_prefix(gateway, tm
 @pytest.mark.parametrize("agent", ["claude-code", "opencode"])
 def test_an_agents_own_tools_load_on_real_engines(gateway, tmp_path, monkeypatch, build, agent):
     records = []
-    monkeypatch.setattr(app, "log_turn", records.append)
+    monkeypatch.setattr(runtime, "log_turn", records.append)
     with scripted_gateway(gateway.engine) as capturing:
         gateway.engine.play("All done.")
         run_agent(agent, capturing, tmp_path, variables={"ENABLE_TOOL_SEARCH": "false"})

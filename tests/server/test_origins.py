@@ -9,8 +9,9 @@ from playwright.sync_api import sync_playwright
 from tests.support.gateway import in_background, scripted_gateway
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
+from toolspeak.config import Config
 from toolspeak.errors import SetupError
-from toolspeak.runtime.setup import Launch, prepare
+from toolspeak.server.guards import guards_for
 
 FETCH = """async ([url, key, body]) => {
   const headers = { Authorization: `Bearer ${key}`, "Content-Type": "application/json", "X-Stainless-OS": "any" };
@@ -83,4 +84,4 @@ def test_a_preflight_is_answered_for_any_scheme(given, sent):
 )
 def test_an_origin_that_would_not_do_what_was_meant_is_refused(origin, cause):
     with pytest.raises(SetupError, match=cause):
-        prepare(Launch(engine="127.0.0.1:1", allow_origin=[origin]))
+        guards_for(Config(engine="127.0.0.1:1", allow_origin=[origin]))

@@ -8,8 +8,9 @@ from tests.support.samples import kimi_call, tool, tool_with, user
 from tests.support.schemas import record
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
+from toolspeak.config import Config
 from toolspeak.errors import SetupError
-from toolspeak.runtime.setup import Launch, prepare
+from toolspeak.server.guards import guards_for
 
 KEY = {"x-api-key": "s3cret"}
 ROUTES = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"]
@@ -59,8 +60,8 @@ def test_a_page_from_elsewhere_is_refused(locked, headers, status):
 def test_listening_beyond_loopback_needs_a_key_or_an_opt_out():
     options = {"engine": "http://127.0.0.1:1", "host": "0.0.0.0"}
     with pytest.raises(SetupError, match="--api-key"):
-        prepare(Launch(**options, api_key=""))
-    assert prepare(Launch(**options, api_key="k")) and prepare(Launch(**options, allow_no_key=True))
+        guards_for(Config(**options, api_key=""))
+    assert guards_for(Config(**options, api_key="k")) and guards_for(Config(**options, allow_no_key=True))
 
 
 def test_a_body_past_the_limit_is_refused_before_it_is_read(kimi):

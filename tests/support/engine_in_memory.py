@@ -5,8 +5,9 @@ import re
 
 from tests.support.stand_ins import KIMI_TOKENS
 from tests.support.vendor import template
-from toolspeak.backends.engine.profile import ModelOptions, load_profile
+from toolspeak.backends.engine.profile import load_profile
 from toolspeak.backends.engine.protocol import Ended, ModelFacts, Piece, PromptRead
+from toolspeak.backends.options import ModelConfig
 from toolspeak.errors import ContextOverflowError
 
 
@@ -28,7 +29,7 @@ class EngineInMemory:
         self.scripts, self.generations, self.closed = [], [], 0
 
     def model(self, **options):
-        return asyncio.run(load_profile(self, ModelOptions(**options)))
+        return asyncio.run(load_profile(self, ModelConfig(**options)))
 
     async def facts(self):
         return self._facts

@@ -14,8 +14,9 @@ import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.samples import user
-from toolspeak.runtime.setup import Launch, prepare
+from toolspeak.config import Config
 from toolspeak.server.launch import running
+from toolspeak.server.streaming import Timeouts
 
 
 @cache
@@ -98,8 +99,8 @@ def summary(completion):
 
 
 @contextmanager
-def gateway_for(engine_url, engine=None, **options):
-    with in_background(running(prepare(Launch(engine=engine_url, **options)))) as url:
+def gateway_for(engine_url, engine=None, timeouts=Timeouts(), **options):
+    with in_background(running(Config(**{"engine": engine_url or (), "port": 0, **options}), timeouts)) as url:
         yield Gateway(url, engine)
 
 

@@ -17,13 +17,13 @@ _MOST_TOKENS = 200
 @click.option("--keep", is_flag=True, help="Stay up afterwards, so that the run can be seen in the inspector.")
 def demo(keep: bool) -> None:
     """Start the starter model behind a gateway, and let it do a task with tools."""
-    from toolspeak.runtime.setup import Launch, prepare
+    from toolspeak.config import Config
     from toolspeak.server.launch import run_until_signalled, running
 
-    prepared = prepare(Launch(ctx_size=4096))
+    gateway = running(Config(ctx_size=4096, port=0))
 
     async def run() -> None:
-        async with running(prepared) as url:
+        async with gateway as url:
             # A turn's line of log would land in the middle of what the model is saying.
             logging.getLogger("toolspeak").setLevel(logging.WARNING)
             await run_task(url, DemoTask())

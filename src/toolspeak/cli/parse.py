@@ -5,8 +5,8 @@ import msgspec
 from click.core import ParameterSource
 
 import toolspeak
-from toolspeak.cli.format_option import FormatOption
 from toolspeak.cli.replay import is_a_case, read_cases, replay
+from toolspeak.config import FormatOption
 from toolspeak.events import Channel, Stop
 from toolspeak.formats import format_named
 from toolspeak.json_codec import decode_json

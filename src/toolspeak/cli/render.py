@@ -3,7 +3,7 @@ from typing import BinaryIO
 import click
 
 import toolspeak
-from toolspeak.cli.format_option import FormatOption
+from toolspeak.config import FormatOption
 from toolspeak.json_codec import decode_json
 from toolspeak.models.templates import find_template
 

@@ -117,7 +117,7 @@ def _doing(context: RequestContext, progress: TurnProgress, is_or_was: str) -> s
     if progress.writing:
         what = {"reasoning": "its reasoning", "content": "its answer", "call": "a call"}[progress.writing]
         return f"the model {is_or_was} writing {what}"
-    if read := progress.progress:
+    if read := progress.prompt_progress:
         return f"the engine {is_or_was} reading the prompt, at {read.processed:,} of {read.total:,} tokens"
     return f"the {context.server} {is_or_was} reading the prompt or busy with other turns"
 
@@ -161,7 +161,7 @@ def _problems(request: Request, progress: TurnProgress, facts: dict[str, object]
 
 
 def _undeclared(request: Request, finished: Finished) -> list[str]:
-    offered = {tool.name for tool in request.tool_choice.among(request.tools)}
+    offered = request.allowed_tools
     return [call.name for call in finished.message.tool_calls if call.name not in offered]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from toolspeak.schemas.shapes import Shape
 SECONDS = 1.2
 SECONDS_FOR_A_SCHEMA = 0.4
 _MOST_KEYS = 64
+_AN_OBJECT = {"type": ["object"]}
 
 ObjectRule = Callable[[Shape], str | None]
 """Makes the rule for arguments of one shape, or gives None if none can fit it."""
@@ -72,6 +73,17 @@ def compile_answer(schema: TidySchema, tight: bool, lean: bool = False) -> Compi
     rule, shortfall = _within(CpuBudget(SECONDS / 2, SECONDS_FOR_A_SCHEMA), compiler, schema, compiler.any_shape)
     rules.define("answer", [(rule or "value",)])
     return Compiled(rules.text(), answer=shortfall)
+
+
+@lru_cache(maxsize=64)
+def is_unsatisfiable(schema: TidySchema, as_arguments: bool) -> bool:
+    """Whether it can be shown that no value fits the schema. A call's arguments must also be an object."""
+    compiler = SchemaCompiler(Rules("u", lean=False), tight=False)
+
+    def of_shapes(shapes: list[Shape]) -> str | None:
+        return compiler.any_shape([Shape((*shape.parts, _AN_OBJECT)) for shape in shapes] if as_arguments else shapes)
+
+    return _within(CpuBudget(SECONDS / 2, SECONDS_FOR_A_SCHEMA), compiler, schema, of_shapes)[1].unsatisfiable
 
 
 def _within(

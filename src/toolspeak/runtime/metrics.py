@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from toolspeak.journal.record import Summary
@@ -50,7 +49,6 @@ class Metrics:
             self._first_token.labels(api).observe(turn.seconds_to_first_token)
             self._speed.labels(api).observe(turn.tokens_per_second)
 
-    async def serve(self, _: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(self._registry), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        )
+    def exposition(self) -> bytes:
+        """Return all metrics in Prometheus's text format."""
+        return generate_latest(self._registry)

@@ -4,7 +4,8 @@ That keeps the model's train of thought and the engine's prefix cache. What the 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
@@ -31,25 +32,46 @@ def retry_key(history: Sequence[ChatMessage]) -> str:
     return "request " + digest.hexdigest()
 
 
-def recall(request: Request, journal: RecallStore, model: Author) -> tuple[Request, str]:
-    """The request with what this model wrote restored in its history, and the conversation that it belongs to."""
-    history = list(request.history)
-    said = [index for index, entry in enumerate(history) if entry.role == "assistant"]
-    if not said:
-        return request, request.id
-    last_answer = answer_key(history[: said[-1]], history[said[-1]].text)
-    found = journal.find({last_answer, *(key for index in said for key in _ids(history[index]))})
-    conversation = found[last_answer].conversation if last_answer in found else request.id
+@dataclass(frozen=True)
+class Recollection:
+    """What the journal knows about a request's history."""
+
+    conversation: str
+    retry_key: str
+    """This is set only if nothing in the history says which conversation it is."""
+    turns: Mapping[str, RecalledTurn]
+    """The earlier turns, by the ids that the history has for them."""
+
+
+def recall(request: Request, journal: RecallStore) -> Recollection:
+    """Look up the history's turns and its conversation. This blocks."""
+    history, found = request.history, dict[str, RecalledTurn]()
+    if said := [index for index, entry in enumerate(history) if entry.role == "assistant"]:
+        last_answer = answer_key(history[: said[-1]], history[said[-1]].text)
+        found = journal.find({last_answer, *(key for index in said for key in _ids(history[index]))})
+        latest = next(filter(None, (_turn_of(history[index], found) for index in reversed(said))), None)
+        if latest := latest or found.get(last_answer):
+            return Recollection(latest.conversation, "", found)
+    key = retry_key(history)
+    failed = journal.find([key]).get(key)
+    return Recollection(failed.conversation if failed else request.id, key, found)
+
+
+def restore(request: Request, recollection: Recollection, model: Author) -> Request:
+    """Return the request with the turns that this model wrote put back as it wrote them."""
     tools = {tool.name: tool for tool in request.tools}
-    restored: set[str] = set()
-    for index in said:
-        turn: RecalledTurn | None = next((found[key] for key in _ids(history[index]) if key in found), None)
-        conversation = turn.conversation if turn else conversation
+    history, restored = list(request.history), set[str]()
+    for index, entry in enumerate(history):
+        turn = _turn_of(entry, recollection.turns) if entry.role == "assistant" else None
         if turn and turn.written.author and turn.written.author.is_same(model):
-            entry = split_thought(history[index], may_be_open=False)
+            entry = split_thought(entry, may_be_open=False)
             history[index] = _restored(entry, turn.written, tools, is_first_part=turn.turn_id not in restored)
             restored.add(turn.turn_id)
-    return replace(request, history=tuple(history)), conversation
+    return replace(request, history=tuple(history))
+
+
+def _turn_of(entry: ChatMessage, turns: Mapping[str, RecalledTurn]) -> RecalledTurn | None:
+    return next((turns[key] for key in _ids(entry) if key in turns), None)
 
 
 def _ids(entry: ChatMessage) -> list[str]:

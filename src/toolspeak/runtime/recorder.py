@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Any
 
 from toolspeak.conversation import Request
 from toolspeak.diagnosis import labels, problems
@@ -11,32 +12,30 @@ from toolspeak.diagnosis.advice import problem
 from toolspeak.diagnosis.problems import Ending
 from toolspeak.events import new_id
 from toolspeak.journal.protocol import Journal
-from toolspeak.journal.record import NO_DETAILS, Author, Summary, TurnRecord, WrittenTurn
-from toolspeak.runtime.recall import answer_key, recall, retry_key
-from toolspeak.turns.progress import Account, RequestContext, TurnProgress
+from toolspeak.journal.record import NO_DETAILS, Summary, TurnRecord, WrittenTurn
+from toolspeak.runtime.recall import Recollection, answer_key, recall
+from toolspeak.turns.loop import Turn
+from toolspeak.turns.progress import RequestContext, TurnProgress
 
 UNREADABLE = "refused"
 """The conversation of all requests that could not even be read."""
-_NOBODY = Author("", "")
 
 
 class Recorder:
     def __init__(self, journal: Journal, report: Callable[[TurnRecord], None]) -> None:
         self.journal = journal
         self._report = report
-        self._running: dict[str, tuple[RequestContext, Account]] = {}
+        self._running: dict[str, tuple[RequestContext, Turn[Any, Any]]] = {}
 
-    def recalled(self, context: RequestContext, request: Request, model: Author) -> Request:
-        """With what that model wrote restored. This also finds the context's conversation, and may be slow."""
-        request, context.conversation = recall(request, self.journal, model)
-        if context.conversation == request.id:
-            context.retry_key = retry_key(request.history)
-            if failed := self.journal.find([context.retry_key]).get(context.retry_key):
-                context.conversation = failed.conversation
-        return request
+    async def recall(self, context: RequestContext, request: Request) -> Recollection:
+        """Look up the request's earlier turns, and note in the context which conversation it belongs to."""
+        recollection = await asyncio.to_thread(recall, request, self.journal)
+        context.conversation, context.retry_key = recollection.conversation, recollection.retry_key
+        return recollection
 
     @asynccontextmanager
     async def preparing(self, context: RequestContext, request: Request) -> AsyncIterator[None]:
+        """Record the request as failed if the block raises."""
         try:
             yield
         except BaseException as error:
@@ -46,24 +45,24 @@ class Recorder:
     async def failed_early(self, context: RequestContext, request: Request | None, error: BaseException) -> None:
         """A request that never became a turn stops an agent just as well."""
         if request and not context.conversation:
-            await asyncio.to_thread(self.recalled, context, request, _NOBODY)
+            await self.recall(context, request)
         record = _without_texts(context, request, problems.ending_of(context, request, TurnProgress(), error))
         self.journal.add(record, _keys_of_a_failure(context))
         self._report(record)
 
     @contextmanager
-    def recording(self, context: RequestContext, account: Account) -> Iterator[None]:
+    def recording(self, context: RequestContext, turn: Turn[Any, Any]) -> Iterator[None]:
         """The turn can be watched for the length of the block, and is in the journal after it."""
-        self._running[account.request.id] = context, account
+        self._running[turn.request.id] = context, turn
         context.heard_at, killed = time.time(), problem("killed")
-        if_killed = _without_texts(context, account.request, Ending("killed", killed.cause, [killed]))
+        if_killed = _without_texts(context, turn.request, Ending("killed", killed.cause, [killed]))
         self.journal.add_if_killed(if_killed, _keys_of_a_failure(context))
         try:
             yield
         except BaseException as error:
-            self._ended(context, account, error)
+            self._ended(context, turn, error)
             raise
-        self._ended(context, account, None)
+        self._ended(context, turn, None)
 
     def running(self) -> list[Summary]:
         return [_so_far(*watched) for watched in reversed(self._running.values())]
@@ -72,13 +71,13 @@ class Recorder:
         watched = self._running.get(turn_id)
         return _with_texts(_so_far(*watched), watched[1]) if watched else None
 
-    def _ended(self, context: RequestContext, account: Account, error: BaseException | None) -> None:
-        request = account.request
+    def _ended(self, context: RequestContext, turn: Turn[Any, Any], error: BaseException | None) -> None:
+        request = turn.request
         self._running.pop(request.id, None)
-        account.close()
-        progress = account.standing()
+        turn.close()
+        progress = turn.progress
         ending = problems.ending_of(context, request, progress, error)
-        record = _with_texts(_summary(context, request, progress, ending), account)
+        record = _with_texts(_summary(context, request, progress, ending), turn)
         calls = record.written.tool_calls
         # Calls that went out live stand, however the turn ended.
         if error and not calls:
@@ -95,14 +94,15 @@ def _keys_of_a_failure(context: RequestContext) -> list[str]:
     return [context.retry_key] if context.retry_key else []
 
 
-def _so_far(context: RequestContext, account: Account) -> Summary:
-    progress = account.standing()
-    return _summary(context, account.request, progress, problems.so_far(context, account.request, progress))
+def _so_far(context: RequestContext, turn: Turn[Any, Any]) -> Summary:
+    progress = turn.progress
+    return _summary(context, turn.request, progress, problems.so_far(context, turn.request, progress))
 
 
-def _with_texts(summary: Summary, account: Account) -> TurnRecord:
-    texts = account.texts()
-    return TurnRecord(summary, texts.details, texts.written, texts.prompt, texts.tools)
+def _with_texts(summary: Summary, turn: Turn[Any, Any]) -> TurnRecord:
+    texts = turn.texts()
+    tools = [{"type": "function", "function": tool.function} for tool in turn.request.recognized_tools]
+    return TurnRecord(summary, texts.details, texts.written, texts.prompt, tools)
 
 
 def _without_texts(context: RequestContext, request: Request | None, ending: Ending) -> TurnRecord:
@@ -130,6 +130,6 @@ def _summary(context: RequestContext, request: Request | None, progress: TurnPro
         gist=labels.gist_of(message) if message else "",
         problems=ending.problems,
         tally=problems.tally(progress),
-        progress=None if progress.writing else progress.progress,
+        progress=None if progress.writing else progress.prompt_progress,
         knows_cache=progress.knows_cache,
     )

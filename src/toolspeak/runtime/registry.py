@@ -1,117 +1,106 @@
-"""All the models that the gateway offers, by the names that requests choose them with."""
+"""All the models that are served, by the names that requests choose them with. Nothing here loads or wakes a model."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from time import monotonic
+from typing import TypeVar
 
-from toolspeak.backends.chat.backend import UpstreamBackend
-from toolspeak.backends.chat.model import UpstreamPipeline
-from toolspeak.backends.engine.backend import Host
-from toolspeak.backends.engine.loader import Backend
-from toolspeak.backends.engine.model import Pipeline
-from toolspeak.backends.engine.profile import ModelProfile
-from toolspeak.backends.engine.protocol import Engine
+from toolspeak.backends.protocol import Backend, Health
 from toolspeak.errors import EngineUnavailableError, ModelNotFoundError, ToolspeakError
-from toolspeak.runtime.recorder import Recorder
-from toolspeak.turns.settings import TurnSettings
+from toolspeak.models.info import ModelInfo
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class ModelRoute:
-    name: str
-    host: Host
+    """A model under the name that a client uses for it, and the backend that has it."""
+
+    model: ModelInfo
     backend: Backend
 
-    def pipeline(self, settings: TurnSettings, recorder: Recorder) -> Pipeline | UpstreamPipeline:
-        if isinstance(self.backend, UpstreamBackend):
-            return UpstreamPipeline(self.backend.model_named(self.name), settings, recorder)
-        return Pipeline(self.load, settings, recorder, partial(self.host.warming.after, self.awake_engine))
+    @property
+    def name(self) -> str:
+        return self.model.name
 
-    async def load(self) -> tuple[Engine, ModelProfile]:
-        await self.host.warming.wait_until_stopped()
-        loaded = await self.backend.loaded()
-        return loaded.engine, loaded.model if loaded.model.name == self.name else replace(loaded.model, name=self.name)
-
-    async def awake_engine(self) -> Engine | None:
-        """None if to use it might load or wake a model."""
-        await self.host.refresh()
-        backend = self.backend
-        is_there = backend in self.host.backends and backend.listed.is_awake
-        return backend.known.engine if is_there and backend.known else None
+    def with_address(self) -> "ModelRoute":
+        address = self.backend.transport.url.partition("://")[2]
+        return ModelRoute(replace(self.model, name=f"{self.name}@{address}"), self.backend)
 
 
-class Catalog:
-    def __init__(self, hosts: Sequence[Host]) -> None:
-        self.hosts = hosts
+class Registry:
+    def __init__(self, backends: Sequence[Backend]) -> None:
+        self.backends = backends
 
     async def find(self, name: object) -> ModelRoute:
-        """With one model, any name will do. No model is loaded or woken."""
+        """Return the route that a request's `model` field chooses. If there is only one model, any name chooses it."""
         if known := self._named(name):
-            await known.host.refresh()
-            if offer := self._named(name):
-                return offer
-        failures = await self._refresh_all()
-        if offer := self._named(name):
-            if offer.host in failures:
-                raise failures[offer.host]
-            return offer
+            await known.backend.models()
+            if route := self._named(name):
+                return route
+        _, failures = await self._ask_all(lambda backend: backend.models())
+        if route := self._named(name):
+            if route.backend in failures:
+                raise failures[route.backend]
+            return route
         # It may be the model of an engine that has never answered.
-        if unseen := [failure for host, failure in failures.items() if not host.backends]:
+        if unseen := [failure for backend, failure in failures.items() if not backend.known_models]:
             raise unseen[0]
-        # With several hosts, a slip of the pen must not send a prompt to a provider.
-        only, *others = self.hosts
-        if not others and isinstance(name, str) and name and (backend := only.backend_for_unlisted(name)):
-            return ModelRoute(name, only, backend)
+        # With several backends, a misspelled name must not send a prompt to a provider.
+        only, *others = self.backends
+        if not others and isinstance(name, str) and name and (model := only.unlisted_model(name)):
+            return ModelRoute(model, only)
         asked = f"there is no model named {name!r}" if name else "the request names no model"
-        raise ModelNotFoundError(f"{asked}; the models are {', '.join(offer.name for offer in self.offers()[:50])}")
+        raise ModelNotFoundError(f"{asked}; the models are {', '.join(route.name for route in self.routes()[:50])}")
 
     async def available(self) -> list[ModelRoute]:
-        """Those that could be served now. Raises if there are none. No model is loaded or woken."""
-        failures = await self._refresh_all()
-        for offer in self.offers():
-            try:
-                if offer.host not in failures:
-                    await offer.backend.loaded_if_harmless()
-            except ToolspeakError as error:
-                failures[offer.host] = error
-        if len(failures) == len(self.hosts):
+        """Return the models that could take a turn now. This raises if no backend is up."""
+        listings, failures = await self._ask_all(lambda backend: backend.models())
+        if not listings:
             raise next(iter(failures.values()))
-        return [offer for offer in self.offers() if offer.host not in failures]
+        return [route for route in self.routes() if route.backend not in failures]
 
-    async def require_health(self) -> None:
-        """Raises unless some model's engine answers."""
-        asked_at = monotonic()
-        hosts = list({offer.host for offer in await self.available()})
-        if hosts and all(await asyncio.gather(*(host.is_frozen(asked_at) for host in hosts))):
-            raise EngineUnavailableError(hosts[0].monitor.finding)
+    async def health(self) -> Health:
+        """Raise unless some backend answers, and otherwise return the longest silence of any."""
+        answers, failures = await self._ask_all(lambda backend: backend.health())
+        if not answers:
+            raise next(iter(failures.values()))
+        if all(health.frozen_reason for health in answers):
+            raise EngineUnavailableError(answers[0].frozen_reason)
+        return Health(silent_seconds=max(health.silent_seconds for health in answers))
 
-    def offers(self) -> list[ModelRoute]:
-        """As last seen. Where engines have models of one name, the later ones get their address added."""
-        offers: dict[str, ModelRoute] = {}
-        for host in self.hosts:
-            for backend in host.backends:
-                name = backend.name
-                name += f"@{host.client.url.partition('://')[2]}" * (name in offers)
-                offers[name] = ModelRoute(name, host, backend)
-        return list(offers.values())
+    def routes(self) -> list[ModelRoute]:
+        """Return the models as they were last listed. Where several have one name, the later ones get their address."""
+        routes: dict[str, ModelRoute] = {}
+        for route in self._under_own_names():
+            route = route.with_address() if route.name in routes else route
+            routes[route.name] = route
+        return list(routes.values())
+
+    def _under_own_names(self) -> list[ModelRoute]:
+        return [ModelRoute(model, backend) for backend in self.backends for model in backend.known_models]
 
     def _named(self, name: object) -> ModelRoute | None:
-        offers = self.offers()
-        if len(offers) == len(self.hosts) == 1:
-            return offers[0]
-        by_alias = (offer for offer in offers if name in offer.backend.listed.aliases)
-        return next((offer for offer in offers if offer.name == name), None) or next(by_alias, None)
+        routes = self.routes()
+        if len(routes) == len(self.backends) == 1:
+            return routes[0]
+        # A name with an address always works, so it does not depend on whether an earlier backend is up.
+        with_address = (route.with_address() for route in self._under_own_names())
+        return (
+            next((route for route in routes if route.name == name), None)
+            or next((route for route in routes if name in route.model.aliases), None)
+            or next((route for route in with_address if route.name == name), None)
+        )
 
-    async def _refresh_all(self) -> dict[Host, ToolspeakError]:
-        failures: dict[Host, ToolspeakError] = {}
+    async def _ask_all(self, ask: Callable[[Backend], Awaitable[T]]) -> tuple[list[T], dict[Backend, ToolspeakError]]:
+        answers: list[T] = []
+        failures: dict[Backend, ToolspeakError] = {}
 
-        async def refresh(host: Host) -> None:
+        async def ask_one(backend: Backend) -> None:
             try:
-                await host.refresh()
+                answers.append(await ask(backend))
             except ToolspeakError as error:
-                failures[host] = error
+                failures[backend] = error
 
-        await asyncio.gather(*map(refresh, self.hosts))
-        return failures
+        await asyncio.gather(*map(ask_one, self.backends))
+        return answers, failures

@@ -1,165 +1,120 @@
-"""The operator's options, checked and with their files fetched. This blocks, so it comes before the event loop."""
+"""Makes the backends that a `Config` asks for. This reads files and may download a model, so it blocks."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
-from toolspeak.backends.chat.adapters.http import DEFAULT_PATIENCE
-from toolspeak.backends.engine.backend import Servings
-from toolspeak.backends.engine.child.process import chooses_projector, require_engine
-from toolspeak.backends.engine.loader import Serving
-from toolspeak.backends.engine.profile import ModelOptions
+from toolspeak.backends.chat.adapters.http import upstream_transport
+from toolspeak.backends.chat.backend import ChatBackend
+from toolspeak.backends.engine.adapters.http import engine_transport
+from toolspeak.backends.engine.backend import EngineBackend
+from toolspeak.backends.engine.child.process import ChildEngine, chooses_projector, require_engine
+from toolspeak.backends.options import BackendConfig, ModelConfig
+from toolspeak.backends.protocol import Backend
+from toolspeak.config import OPTIONS, BackendKind, Config, flag_of
 from toolspeak.errors import SetupError
 from toolspeak.formats import format_named
-from toolspeak.journal.sqlite.journal import DEFAULT_MEGABYTES
 from toolspeak.learning.choice import choose_format
+from toolspeak.models.info import ModelInfo
 from toolspeak.models.templates import find_template
-from toolspeak.models.weights import Weights, find_weights
-from toolspeak.server.guards import OF_ANY_SITE, Guards, is_loopback, read_origin
-from toolspeak.server.streaming import Timeouts
+from toolspeak.models.weights import find_weights
 from toolspeak.thinking_hints import read_thinking
 from toolspeak.turns.settings import TurnSettings
 
 log = logging.getLogger("toolspeak")
 
-
-@dataclass(frozen=True)
-class Launch:
-    model: str | None = None
-    engine_arguments: Sequence[str] = ()
-    engine: str | Sequence[str] = ()
-    upstream: str | None = None
-    upstream_key: str | None = None
-    upstream_timeout: float = DEFAULT_PATIENCE
-    host: str = "127.0.0.1"
-    port: int = 0
-    format: str | None = None
-    template: str | None = None
-    model_name: str | None = None
-    ctx_size: int | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    thinking: str | None = None
-    reasoning_budget: int | None = None
-    template_kwargs: Mapping[str, Any] | None = None
-    retries: int = TurnSettings.retries
-    live_arguments: bool = False
-    no_loop_guard: bool = False
-    warm_cache: bool = False
-    api_key: str | None = None
-    engine_key: str | None = None
-    allow_host: Sequence[str] = ()
-    allow_origin: Sequence[str] = ()
-    allow_no_key: bool = False
-    journal: Path | None = None
-    journal_size: int = DEFAULT_MEGABYTES
-    log_text: bool = False
-    timeouts: Timeouts = Timeouts()
-    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By name, the options in which one model differs."""
-
-    @property
-    def has_a_source(self) -> bool:
-        return bool(self.model or self.engines or self.upstream)
-
-    @property
-    def engines(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, [self.engine] if isinstance(self.engine, str) else self.engine)))
+_IN_WORDS: dict[BackendKind, str] = {
+    "model": "an engine that toolspeak starts",
+    "engine": "an engine that is already running",
+    "upstream": "an upstream",
+}
 
 
-@dataclass(frozen=True)
-class Source:
-    """An engine or upstream to stand in front of, or else an engine to start."""
-
-    url: str | None
-    launch: Launch
-    servings: Servings
-    weights: Weights | None = None
-
-
-@dataclass(frozen=True)
-class Prepared:
-    launch: Launch
-    guards: Guards
-    sources: list[Source]
-
-
-def prepare(launch: Launch) -> Prepared:
-    guards = _guards(launch)
-    # A key goes to one provider and no other.
-    upstreams = {launch.upstream, *(options.get("upstream") for options in launch.models.values())} - {None}
-    shared_key = launch.upstream_key if len(upstreams) == 1 else None
-    if launch.upstream_key and len(upstreams) > 1 and not launch.upstream:
+def make_backends(config: Config) -> list[Backend]:
+    # A key goes to one provider and to no other.
+    upstreams = {config.upstream, *(options.get("upstream") for options in config.models.values())} - {None}
+    shared_key = config.upstream_key if len(upstreams) == 1 else None
+    if config.upstream_key and len(upstreams) > 1 and not config.upstream:
         raise SetupError("--upstream-key cannot serve several upstreams; give each its key in its own table")
-    for_all = replace(launch, model=None, engine=(), model_name=None, upstream=None, upstream_key=shared_key)
-    each = {name: replace(for_all, **options) for name, options in launch.models.items()}
-    placed = {name: own for name, own in each.items() if own.has_a_source}
-    by_name = {name: _serving(own) for name, own in each.items() if name not in placed}
-    if by_name and not launch.has_a_source:
-        raise SetupError(
-            f"models.{next(iter(by_name))} has no `engine`, `upstream` or `model`, and there is none for all models"
-        )
-    if launch.model_name and len(launch.engines) > 1:
+    if config.model_name and len(config.engines) > 1:
         raise SetupError("--model-name cannot name the models of several engines; give each a table in --config")
-    sources = _sources(launch, by_name, None) if launch.has_a_source or not placed else []
-    for name, own in placed.items():
-        sources += _sources(replace(own, model_name=own.model_name or name), {}, name)
-    return Prepared(launch, guards, sources)
+    for_all = replace(config, model=None, engine=(), model_name=None, upstream=None, upstream_key=shared_key)
+    tables = {name: replace(for_all, **options) for name, options in config.models.items()}
+    apart = {name: own for name, own in tables.items() if own.has_a_backend}
+    sharing = {name: own for name, own in tables.items() if name not in apart}
+    if sharing and not config.has_a_backend:
+        raise SetupError(
+            f"models.{next(iter(sharing))} has no `engine`, `upstream` or `model`, and there is none for all models"
+        )
+    has_a_main_backend = config.has_a_backend or not apart
+    _warn_of_options_without_effect(config, apart, has_a_main_backend)
+    backends = _backends_of(config, sharing, None) if has_a_main_backend else []
+    for name, own in apart.items():
+        backends += _backends_of(replace(own, model_name=own.model_name or name), {}, name)
+    return backends
 
 
-def _guards(launch: Launch) -> Guards:
-    origins = [read_origin(origin) for origin in launch.allow_origin]
-    exposures = [f"anyone who can reach {launch.host} could use the model and read its turns"] * (
-        not is_loopback(launch.host)
-    )
-    exposures += [
-        f"with the origin {origin}, any web page could use the model" for origin in origins if origin in OF_ANY_SITE
-    ]
-    if exposures and not (launch.api_key or launch.allow_no_key):
-        raise SetupError(f"{exposures[0]}. Set --api-key, or pass --allow-no-key if that is what you want.")
-    return Guards(launch.api_key or None, launch.allow_host, launch.host, origins)
+def warn_of_unknown_models(config: Config, models: Sequence[ModelInfo]) -> None:
+    """Warn of options for a model that no backend has."""
+    names = {name for model in models for name in (model.name, model.id, *model.aliases)}
+    for name, options in config.models.items():
+        if name not in names and options.get("model_name") not in names:
+            known = ", ".join(sorted(names)[:50])
+            log.warning("The settings for %s are unused so far: the models are %s.", name, known)
+    if config.model_name and config.model_name not in names:
+        log.warning("--model-name is unused, since it is for one model and the engine has several.")
 
 
-def _sources(launch: Launch, by_name: Mapping[str, Serving], only: str | None) -> list[Source]:
-    serving = _serving(launch)
-    if launch.upstream:
-        if launch.model or launch.engines:
+def _warn_of_options_without_effect(config: Config, apart: Mapping[str, Config], has_a_main_backend: bool) -> None:
+    def warn(option: str, name: str, kinds: Sequence[BackendKind]) -> None:
+        if not any(kind in OPTIONS[name].backends for kind in kinds):
+            log.warning(
+                "%s has no effect on %s.", option, " or ".join(map(_IN_WORDS.__getitem__, dict.fromkeys(kinds)))
+            )
+
+    in_use = [own.backend_kind for own in ([config, *apart.values()] if has_a_main_backend else apart.values())]
+    for name in config.chosen():
+        warn(flag_of(name) if OPTIONS[name].is_a_flag else "An argument for llama-server", name, in_use)
+    for model, options in config.models.items():
+        for name in filter(options.get, options):
+            warn(f"models.{model}.{name.replace('_', '-')}", name, [apart.get(model, config).backend_kind])
+
+
+def _backends_of(config: Config, sharing: Mapping[str, Config], only: str | None) -> list[Backend]:
+    """`sharing` holds the options of single models of these backends. `only` names the one model to serve."""
+    kind = config.backend_kind
+    default = _model_config(config, kind)
+    by_name = {name: _model_config(own, kind) for name, own in sharing.items()}
+    if config.upstream:
+        if config.model or config.engines:
             raise SetupError("--upstream cannot go with --engine or MODEL; give each a table in --config")
-        by_name = {name: _with_its_templates_format(own) for name, own in by_name.items()}
-        servings = Servings(_with_its_templates_format(serving), by_name, only or launch.model_name)
-        return [Source(launch.upstream, launch, servings)]
-    if launch.engines:
-        return [Source(url, launch, Servings(serving, by_name, only)) for url in launch.engines]
-    require_engine(launch.engine_arguments)
-    weights = find_weights(launch.model, log.info, not chooses_projector(launch.engine_arguments))
-    options = replace(serving.options, file=weights.model)
-    return [Source(None, launch, Servings(replace(serving, options=options), by_name), weights)]
+        transport = upstream_transport(config.upstream, config.upstream_key, config.upstream_timeout)
+        return [ChatBackend(transport, BackendConfig(default, by_name, only or config.model_name), config.ctx_size)]
+    if config.engines:
+        models = BackendConfig(default, by_name, only)
+        return [EngineBackend(engine_transport(url, config.engine_key), models) for url in config.engines]
+    require_engine(config.engine_arguments)
+    wants_projector = not chooses_projector(config.engine_arguments)
+    weights = find_weights(str(config.model) if config.model else None, log.info, wants_projector)
+    child = ChildEngine(weights, config.ctx_size, config.engine_arguments)
+    return [EngineBackend(engine_transport(child.url, child.key), BackendConfig(default, by_name), child)]
 
 
-def _with_its_templates_format(serving: Serving) -> Serving:
-    """An upstream renders the prompt itself, so that is all that a template can tell."""
-    options = serving.options
-    if options.format or not options.template:
-        return serving
-    return replace(serving, options=replace(options, format=choose_format(options.template.source).format))
-
-
-def _serving(launch: Launch) -> Serving:
-    format = format_named(launch.format) if launch.format else None
-    template = find_template(launch.template) if launch.template else None
-    thinking = read_thinking({}, [launch.thinking], budgets=[launch.reasoning_budget])
-    return Serving(
-        ModelOptions(format, template, launch.template or "", launch.model_name),
-        TurnSettings(
-            launch.max_tokens,
-            launch.temperature,
-            launch.retries,
-            thinking,
-            launch.template_kwargs or {},
-            launch.live_arguments,
-            launch.no_loop_guard,
-            launch.warm_cache,
-        ),
+def _model_config(config: Config, kind: BackendKind) -> ModelConfig:
+    format = format_named(str(config.format)) if config.format else None
+    place = str(config.template or "")
+    template = find_template(place) if place else None
+    if kind == "upstream" and template and not format:
+        # An upstream renders the prompt itself, so the format is all that a template can tell.
+        format = choose_format(template.source).format
+    settings = TurnSettings(
+        config.max_tokens,
+        config.temperature,
+        config.retries,
+        read_thinking({}, [config.thinking], budgets=[config.reasoning_budget]),
+        config.template_kwargs or {},
+        config.live_arguments,
+        config.no_loop_guard,
+        config.warm_cache,
     )
+    return ModelConfig(config.model_name, format, template, place, settings)

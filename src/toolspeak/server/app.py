@@ -1,84 +1,45 @@
-"""The routes."""
+"""The gateway's HTTP routes, in front of a `Runtime`."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from msgspec.structs import replace
 
-from toolspeak.apis.chat.reply import CHAT
-from toolspeak.apis.common import model_list
-from toolspeak.apis.common.wire import Api, Reply
-from toolspeak.apis.messages.reply import MESSAGES
-from toolspeak.apis.responses.reply import RESPONSES, ResponsesReply
-from toolspeak.apis.responses.state import ResponseState
-from toolspeak.backends.chat.model import UpstreamPipeline
-from toolspeak.backends.engine.model import Pipeline
+from toolspeak.apis.catalog import APIS, api_at, model_entry, model_list
+from toolspeak.apis.common.wire import Api, ParsedRequest, StoreRoute
+from toolspeak.backends.protocol import ProxyTarget
 from toolspeak.concurrency import in_a_thread
 from toolspeak.conversation import Request
-from toolspeak.errors import (
-    EngineUnavailableError,
-    ForbiddenError,
-    RequestError,
-    SetupError,
-    TooLargeError,
-    ToolspeakError,
-)
-from toolspeak.journal.record import TurnRecord
-from toolspeak.journal.sqlite.journal import SqliteJournal
+from toolspeak.errors import ForbiddenError, RequestError, SetupError, TooLargeError, ToolspeakError
 from toolspeak.json_codec import decode_json
-from toolspeak.runtime.log import log_text, log_turn
-from toolspeak.runtime.metrics import Metrics
-from toolspeak.runtime.recorder import Recorder
-from toolspeak.runtime.registry import Catalog, ModelRoute
+from toolspeak.runtime.runtime import Runtime, shutting_down
 from toolspeak.server import proxy
 from toolspeak.server.guards import Guards, open_to
 from toolspeak.server.inspector.routes import PAGE_FILES, Inspection
-from toolspeak.server.streaming import Keep, Responder, Timeouts, as_reportable, error_response, json_response
+from toolspeak.server.streaming import Responder, Timeouts, as_reportable, error_response, json_response
 from toolspeak.text import well_formed
 from toolspeak.turns.progress import RequestContext
-
-log = logging.getLogger("toolspeak")
 
 T = TypeVar("T")
 
 MAX_BODY = 64 << 20
 _SHORT_BODY = 1 << 14
-_APIS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": MESSAGES}
-_COUNTING = {
-    "/chat/completions/input_tokens": CHAT,
-    "/responses/input_tokens": RESPONSES,
-    "/messages/count_tokens": MESSAGES,
-}
-_SHUTTING_DOWN = partial(EngineUnavailableError, "the gateway is shutting down")
 _OPEN_ROUTES = ("/health", "/v1/health", *PAGE_FILES)
 _RUN_UNFINISHED_CALLS = ("QwenCode/",)
 """These clients close the JSON of a call that the token limit cut, and run it. So they get calls only whole."""
 
 
-@dataclass(frozen=True)
-class GatewaySettings:
-    guards: Guards = Guards()
-    timeouts: Timeouts = Timeouts()
-    log_text: bool = False
-
-
 class Gateway:
-    def __init__(self, catalog: Catalog, journal: SqliteJournal, settings: GatewaySettings) -> None:
-        self._catalog = catalog
-        self._settings = settings
-        self._recorder = Recorder(journal, self._report)
-        self._responses = ResponseState(journal.responses)
-        self._metrics = Metrics(lambda: len(self._running))
-        self._running: set[Callable[[], object]] = set()
-        """For each request that has the engine at work, the way to end it."""
-        self._draining = False
+    def __init__(self, runtime: Runtime, guards: Guards, timeouts: Timeouts) -> None:
+        self._runtime = runtime
+        self._guards = guards
+        self._timeouts = timeouts
         self._started = int(time.time())
 
     @asynccontextmanager
@@ -86,10 +47,10 @@ class Gateway:
         """Serve for the length of the block, which is given the base URL."""
         app = web.Application(middlewares=[self._guarded], client_max_size=MAX_BODY)
         api_routes = app.add_routes(self._api_routes())
-        if origins := self._settings.guards.allowed_origins:
+        if origins := self._guards.allowed_origins:
             open_to(origins, app, api_routes)
-        app.router.add_get("/metrics", self._metrics.serve)
-        app.add_routes(Inspection(self._recorder, self._catalog).routes())
+        app.router.add_get("/metrics", self._metrics)
+        app.add_routes(Inspection(self._runtime).routes())
         # Cancelling the handler of a client that has hung up is what stops the engine.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=2)
         await runner.setup()
@@ -100,54 +61,30 @@ class Gateway:
                 raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}") from error
             yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
         finally:
-            await self._drain()
+            await self._runtime.drain(self._timeouts.drain)
             await runner.cleanup()
 
     def _api_routes(self) -> Iterator[web.RouteDef]:
         for prefix in ("/v1", ""):
-            yield from (web.post(prefix + path, partial(self._complete, api)) for path, api in _APIS.items())
-            yield from (web.post(prefix + path, partial(self._count_tokens, api)) for path, api in _COUNTING.items())
-            yield from self._responses.routes(prefix)
+            for api in APIS:
+                yield web.post(prefix + api.path, partial(self._complete, api))
+                yield web.post(prefix + api.count_path, partial(self._count_tokens, api))
+                for route in api.store_routes:
+                    yield web.route(route.method, prefix + route.path, partial(self._use_the_store, route))
             yield web.get(f"{prefix}/models", self._models)
             yield web.get(prefix + "/models/{name:.+}", self._model)
             yield web.get(f"{prefix}/health", self._health)
-        yield from (web.post(path, self._pass_on) for path in proxy.POSTED)
-        yield from (web.get(path, self._pass_on) for path in proxy.READ)
-
-    async def _drain(self) -> None:
-        """Let running turns finish. Being cancelled again, as by a second signal, ends the wait."""
-        self._draining = True
-        if self._running:
-            log.info("Waiting for %d running turns to finish; signal again to end them", len(self._running))
-        with suppress(TimeoutError, asyncio.CancelledError):
-            async with asyncio.timeout(self._settings.timeouts.drain):
-                while self._running:
-                    await asyncio.sleep(0.05)
-        for end in self._running:
-            end()
-
-    @contextmanager
-    def _at_work(self, end: Callable[[], object]) -> Iterator[None]:
-        self._running.add(end)
-        try:
-            yield
-        finally:
-            self._running.remove(end)
-
-    @property
-    def _open_catalog(self) -> Catalog:
-        if self._draining:
-            raise _SHUTTING_DOWN()
-        return self._catalog
+        yield from (web.post(path, self._proxy) for path in proxy.POSTED)
+        yield from (web.get(path, self._proxy) for path in proxy.READ)
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        api = MESSAGES if request.path.startswith(("/v1/messages", "/messages")) else CHAT
+        api = api_at(request.path)
         try:
-            self._settings.guards.check_browser(request)
+            self._guards.check_browser(request)
             # A browser's preflight carries no key, and nothing else answers to its method.
             if request.path not in _OPEN_ROUTES and request.method != "OPTIONS":
-                self._settings.guards.check_key(request)
+                self._guards.check_key(request)
             if (request.content_length or 0) > MAX_BODY:
                 raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
             return await handler(request)
@@ -161,87 +98,78 @@ class Gateway:
             return error_response(api, as_reportable(error))
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
-        visit = RequestContext(api.name, _client_of(request), server=self._catalog.hosts[0].client.kind)
+        runtime = self._runtime
+        context = RequestContext(api.name, _client_of(request), server=runtime.backends[0].transport.kind)
         body: dict[str, Any] = {}
         try:
             body = await _body_of(request)
-            offer = await self._open_catalog.find(body.get("model"))
-            visit.model, visit.server = offer.name, offer.host.client.kind
-            asked, reply, keep = await self._read(api, request, body, offer.name)
+            route = await runtime.route(body.get("model"), context)
+            parsed = await self._read(api, request, body, route.name)
         except ToolspeakError as error:
-            readable = None if visit.model else await self._if_readable(api, request, body)
-            await self._recorder.failed_early(visit, readable, error)
+            readable = None if context.model else await self._if_readable(api, request, body)
+            await runtime.recorder.failed_early(context, readable, error)
             raise
-        responder = Responder(request, api, reply, self._settings.timeouts, visit)
-        del body  # It may be large, and a turn is long.
-        with self._at_work(lambda: responder.shut_down(_SHUTTING_DOWN())), offer.host.warming.paused():
-            return await responder.send(self._pipeline(request, offer).run(asked, visit), keep)
+        del body  # The body may be large, and the turn may take long.
+        asked = parsed.request
+        if request.headers.get("User-Agent", "").startswith(_RUN_UNFINISHED_CALLS):
+            asked = replace(asked, reporting=replace(asked.reporting, whole_calls=True))
+        responder = Responder(request, api, parsed.reply, self._timeouts, context)
+        with runtime.at_work(lambda: responder.shut_down(shutting_down())):
+            return await responder.send(runtime.run(asked, route, context), parsed.save)
 
     async def _if_readable(self, api: Api, request: web.Request, body: dict[str, Any]) -> Request | None:
-        """No model can take it, but its history says which run that stops."""
+        """Read a request that no model can take, because its history tells which conversation has failed."""
         with suppress(ToolspeakError):
-            return (await self._read(api, request, body, ""))[0]
+            return (await self._read(api, request, body, "")).request
         return None
 
-    async def _read(
-        self, api: Api, request: web.Request, body: dict[str, Any], model: str
-    ) -> tuple[Request, Reply, Keep | None]:
-        whole = await self._responses.resolved(body) if api is RESPONSES else body
-        is_long = _is_long(request) or bool(body.get("previous_response_id"))
-        asked, reply = await _in_a_thread_if(is_long, partial(api.read, whole, model))
-        keep = partial(self._responses.keep, reply, whole["input"]) if isinstance(reply, ResponsesReply) else None
-        return asked, reply, keep
-
-    def _pipeline(self, request: web.Request, offer: ModelRoute) -> Pipeline | UpstreamPipeline:
-        settings = offer.backend.settings
-        if request.headers.get("User-Agent", "").startswith(_RUN_UNFINISHED_CALLS):
-            settings = replace(settings, live_arguments=False)
-        return offer.pipeline(settings, self._recorder)
-
-    async def _body_and_model(self, request: web.Request) -> tuple[dict[str, Any], ModelRoute]:
-        body = await _body_of(request)
-        return body, await self._open_catalog.find(body.get("model"))
-
-    def _report(self, record: TurnRecord) -> None:
-        log_turn(record)
-        self._metrics.count(record.summary)
-        if self._settings.log_text:
-            log_text(record)
+    async def _read(self, api: Api, request: web.Request, body: dict[str, Any], model: str) -> ParsedRequest:
+        read = partial(api.read, body, model, self._runtime.journal.responses)
+        return await _in_a_thread_if(_is_long(request) or api.reads_store(body), read)
 
     async def _count_tokens(self, api: Api, request: web.Request) -> web.Response:
-        body, offer = await self._body_and_model(request)
-        asked, *_ = await self._read(api, request, body, offer.name)
-        kind = {} if api is MESSAGES else {"object": "response.input_tokens"}
-        return json_response({**kind, "input_tokens": await self._pipeline(request, offer).count_tokens(asked)})
+        body = await _body_of(request)
+        route = await self._runtime.registry.find(body.get("model"))
+        parsed = await self._read(api, request, body, route.name)
+        return json_response(
+            {**api.count_fields, "input_tokens": await self._runtime.count_tokens(parsed.request, route)}
+        )
 
-    async def _pass_on(self, request: web.Request) -> web.StreamResponse:
-        warming: AbstractContextManager[None] = nullcontext()
-        if request.method == "POST":
-            body, offer = await self._body_and_model(request)
-            warming = warming if request.path.endswith("tokenize") else offer.host.warming.paused()
-            client, path, body = proxy.addressed(offer.backend.listed, request.path, body)
-        elif "model" in request.query or len(self._catalog.hosts) > 1:
-            offer = await self._open_catalog.find(request.query.get("model"))
-            client, path, body = offer.backend.listed.transport, request.path, None
+    async def _use_the_store(self, route: StoreRoute, request: web.Request) -> web.Response:
+        store = self._runtime.journal.responses
+        return json_response(await asyncio.to_thread(route.handle, store, request.match_info["id"], request.query))
+
+    async def _proxy(self, request: web.Request) -> web.StreamResponse:
+        registry = self._runtime.registry
+        body = await _body_of(request) if request.method == "POST" else None
+        in_use: AbstractContextManager[None] = nullcontext()
+        if body is None and "model" not in request.query and len(registry.backends) == 1:
+            target = ProxyTarget(registry.backends[0].transport, request.path, None)  # A router answers for itself.
         else:
-            client, path, body = self._open_catalog.hosts[0].client, request.path, None  # A router answers for itself.
+            route = await registry.find((request.query if body is None else body).get("model"))
+            target = route.backend.proxy_target(route.model, request.path, body)
+            if body is not None and not request.path.endswith("tokenize"):
+                in_use = route.backend.in_use()
         task = asyncio.current_task()
         assert task
-        with self._at_work(task.cancel), warming:
-            return await proxy.pass_on(request, client, path, body, self._settings.timeouts.stuck_client)
+        with self._runtime.at_work(task.cancel), in_use:
+            return await proxy.pass_on(request, target, self._timeouts.stuck_client)
 
     async def _models(self, _: web.Request) -> web.Response:
-        return json_response(model_list.listing(await self._open_catalog.available(), self._started))
+        routes = await self._runtime.registry.available()
+        return json_response(model_list([route.model for route in routes], self._started))
 
     async def _model(self, request: web.Request) -> web.Response:
-        offer = await self._open_catalog.find(request.match_info["name"])
-        await offer.backend.loaded_if_harmless()
-        return json_response(model_list.entry(offer, self._started))
+        route = await self._runtime.registry.find(request.match_info["name"])
+        return json_response(model_entry(route.model, self._started))
 
     async def _health(self, _: web.Request) -> web.Response:
-        await self._open_catalog.require_health()
-        silent = int(max(host.client.activity.silent_seconds for host in self._catalog.hosts))
+        silent = int((await self._runtime.registry.health()).silent_seconds)
         return json_response({"status": "ok", **({"silent_seconds": silent} if silent else {})})
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=self._runtime.metrics.exposition(), headers=headers)
 
 
 async def _body_of(request: web.Request) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from yarl import URL
 
+from toolspeak.config import Config
 from toolspeak.errors import AuthenticationError, ForbiddenError, SetupError
 
 
@@ -96,3 +97,16 @@ def open_to(origins: Collection[str], app: web.Application, routes: Iterable[web
     cors = aiohttp_cors.setup(app, defaults=dict.fromkeys(origins, options))
     for route in routes:
         cors.add(route)
+
+
+def guards_for(config: Config) -> Guards:
+    """Make the guards that the options ask for. This refuses to leave the gateway open to others by accident."""
+    origins = [read_origin(origin) for origin in config.allow_origin]
+    exposures = [
+        f"with the origin {origin}, any web page could use the model" for origin in origins if origin in OF_ANY_SITE
+    ]
+    if not is_loopback(config.host):
+        exposures.insert(0, f"anyone who can reach {config.host} could use the model and read its turns")
+    if exposures and not (config.api_key or config.allow_no_key):
+        raise SetupError(f"{exposures[0]}. Set --api-key, or pass --allow-no-key if that is what you want.")
+    return Guards(config.api_key or None, config.allow_host, config.host, origins)

@@ -1,17 +1,14 @@
 """The engine's own routes that only read or generate, which are passed on as they are."""
 
 import asyncio
-from typing import Any
 
 from aiohttp import web
 
-from toolspeak.backends.engine.adapters.discovery import Listed
-from toolspeak.backends.transport import Transport
+from toolspeak.backends.protocol import OPENAI_PATHS, ProxyTarget
 from toolspeak.errors import EngineError, NotFoundError
 
-_WITH_OR_WITHOUT_V1 = ("/completions", "/embeddings", "/rerank", "/reranking")
 POSTED = (
-    *(prefix + path for path in _WITH_OR_WITHOUT_V1 for prefix in ("", "/v1")),
+    *(prefix + path for path in OPENAI_PATHS for prefix in ("", "/v1")),
     *("/completion", "/infill", "/embedding", "/tokenize", "/detokenize"),
 )
 READ = ("/props", "/lora-adapters")
@@ -36,27 +33,20 @@ def no_such_route(request: web.Request) -> NotFoundError:
     return NotFoundError(f"there is no route {request.method} {request.path}{more}")
 
 
-def addressed(listed: Listed, path: str, body: dict[str, Any]) -> tuple[Transport, str, Any]:
-    """llama-server takes any name, and has routes of its own without `/v1`. Other engines do neither."""
-    if listed.is_llama:
-        return listed.transport, path, body
-    return listed.transport, f"/v1{path}" if path in _WITH_OR_WITHOUT_V1 else path, {**body, "model": listed.name}
-
-
-async def pass_on(request: web.Request, client: Transport, path: str, body: Any, patience: float) -> web.StreamResponse:
-    """None of the client's headers go along. `patience` is for a client that has stopped reading."""
+async def pass_on(request: web.Request, target: ProxyTarget, stuck_seconds: float) -> web.StreamResponse:
+    """Relay a request without the client's headers. A client that stops reading is dropped after `stuck_seconds`."""
     query = {name: request.query[name] for name in ("autoload",) if name in request.query}
     response = None
     try:
-        async with client.exchange(path, body, query) as answer:
+        async with target.transport.exchange(target.path, target.body, query) as answer:
             if answer.status == 401:
-                raise client.failure(answer.status, b"")
+                raise target.transport.failure(answer.status, b"")
             kind = answer.headers.get("Content-Type", "application/json")
             headers = {"Content-Type": kind, "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
             response = web.StreamResponse(status=answer.status, headers=headers)
             await response.prepare(request)
             async for chunk in answer.content.iter_any():
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(stuck_seconds):
                     await response.write(chunk)
     except (EngineError, ConnectionError, TimeoutError):
         if response is None:

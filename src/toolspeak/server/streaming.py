@@ -5,7 +5,7 @@ Headers are held back as long as clients allow, because only an error's status m
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +21,6 @@ from toolspeak.turns.progress import RequestContext
 log = logging.getLogger("toolspeak")
 
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-
-Keep = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,10 @@ def error_response(api: Api, error: ToolspeakError) -> web.Response:
 
 
 class Responder:
-    def __init__(self, request: web.Request, api: Api, reply: Reply, timeouts: Timeouts, visit: RequestContext) -> None:
-        self._visit = visit
+    def __init__(
+        self, request: web.Request, api: Api, reply: Reply, timeouts: Timeouts, context: RequestContext
+    ) -> None:
+        self._context = context
         self._request = request
         self._api = api
         self._reply = reply
@@ -62,12 +62,14 @@ class Responder:
 
     def shut_down(self, error: ToolspeakError) -> None:
         """End the reply now, with this error."""
-        self._interruption, self._visit.cut_off = error, "shut-down"
+        self._interruption, self._context.cut_off = error, "shut-down"
         if self._task:
             self._task.cancel()
 
-    async def send(self, events: AsyncGenerator[ReplyEvent, None], keep: Keep | None) -> web.StreamResponse:
-        """`keep` stores the reply however it ends, and before the client learns that it has."""
+    async def send(
+        self, events: AsyncGenerator[ReplyEvent, None], save: Callable[[], None] | None
+    ) -> web.StreamResponse:
+        """Send the reply. `save` is called however it ends, before the client learns that it has ended."""
         keeping_alive = asyncio.create_task(self._keep_alive())
         reply, last = self._reply, b""
         try:
@@ -90,8 +92,8 @@ class Responder:
             last = reply.error_event(error) if reply.stream else encode(self._api.error_body(error))
         finally:
             keeping_alive.cancel()
-            if keep:
-                await keep()
+            if save:
+                await asyncio.to_thread(save)
         if self._response is None:
             return web.Response(body=last, content_type="application/json")
         try:
@@ -125,7 +127,7 @@ class Responder:
                 if not unsent or unsent < unsent_before:
                     stuck_since = clock()
                 if clock() - stuck_since > timeouts.stuck_client:
-                    self._visit.cut_off = "client-stuck"
+                    self._context.cut_off = "client-stuck"
                     self._drop()
                 elif unsent:
                     continue

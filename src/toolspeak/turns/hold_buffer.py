@@ -40,9 +40,6 @@ class HoldBuffer:
         self.held, self.until_checked = [*calls], True
         return text
 
-    def drop(self, calls: Sequence[CallEvent]) -> None:
-        self.held = [event for event in self.held if event not in calls]
-
     def release(self) -> list[TextDelta]:
         """All the held text."""
         held, self.held, self._draft_length = self.held, [], 0

@@ -1,48 +1,51 @@
-"""What the recorder is told of a request, in terms that every kind of pipeline has."""
+"""What the recorder learns about a request and its turn, in terms that are the same for every backend."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Literal
 
-from toolspeak.conversation import Finished, PromptProgress, Request, Timings, Usage
+from toolspeak.conversation import Finished, PromptProgress, Timings, Usage
 from toolspeak.events import Channel, Diagnostic
 from toolspeak.journal.record import Details, Problem, WrittenTurn
 
 
 @dataclass
 class RequestContext:
-    """One request's stay at the gateway, filled in as more becomes known."""
+    """Facts about one request, which are filled in as they become known."""
 
     api: str = ""
     client: str = ""
     model: str = ""
     server: str = "engine"
-    """Or "upstream"."""
+    """What messages call the backend: "engine" or "upstream"."""
     started: float = field(default_factory=time.time)
     heard_at: float = field(default_factory=time.time)
-    """When the engine last sent anything of it."""
+    """When the backend last sent anything for this request."""
     conversation: str = ""
     retry_key: str = ""
-    """Set if nothing in the history says which conversation this is."""
+    """A hash of the history. It is set only if nothing in the history says which conversation this is."""
     cut_off: Literal["", "shut-down", "client-stuck"] = ""
-    """Why the gateway itself ended the reply."""
+    """Why the gateway itself ended the reply, if it did."""
 
 
 @dataclass(frozen=True)
 class TurnProgress:
-    """How far a turn has come. This is cheap to make, however long its texts are."""
+    """How far a turn has come. This is cheap to make, however long the turn's texts are."""
 
     usage: Usage = field(default_factory=Usage)
+    """Everything that was paid for. Over an upstream that includes the prompt of each attempt."""
     writing: Literal[Channel, "call", ""] = ""
-    """Nothing before the first token."""
+    """What the model is writing now. This is empty before the first token."""
     first_token_at: float | None = None
-    progress: PromptProgress | None = None
+    prompt_progress: PromptProgress | None = None
     knows_cache: bool = False
+    """Whether the backend has said how much of the prompt it had in its cache."""
     diagnostics: Sequence[Diagnostic] = ()
     finished: Finished | None = None
     limit: int | None = None
     limit_of: Literal["client", "gateway", "engine"] = "engine"
+    """Who set the output limit."""
     context: int | None = None
     temperature: float | None = None
     cache_miss: Problem | None = None
@@ -50,37 +53,20 @@ class TurnProgress:
 
 @dataclass(frozen=True)
 class TurnTexts:
+    """The parts of a turn's record that may be long."""
+
     details: Details
     written: WrittenTurn
     prompt: str
-    tools: list[dict[str, Any]]
 
 
-class Account(Protocol):
-    """A turn, as the recorder sees it."""
-
-    @property
-    def request(self) -> Request: ...
-
-    def standing(self) -> TurnProgress: ...
-
-    def texts(self) -> TurnTexts: ...
-
-    def close(self) -> None:
-        """The turn is over, however it ended."""
-
-
-def readable_tools(request: Request) -> list[dict[str, Any]]:
-    readable = () if request.tool_choice.mode == "none" else request.tools
-    return [{"type": "function", "function": tool.function} for tool in readable]
-
-
-def measured_timings(usage: Usage, reading_seconds: float, writing_seconds: float) -> Timings:
-    """For an engine that gives none, and for a turn that was cut short or took several attempts."""
+def measured_timings(usage: Usage, began_at: float, first_token_at: float | None, now: float) -> Timings:
+    """Work out timings for a backend that reports none, or for a turn that was cut short or took several attempts."""
+    first_token_at = first_token_at or now
     timings: Timings = {"cache_n": usage.cached_tokens}
     for stage, tokens, seconds in (
-        ("prompt", max(usage.prompt_tokens - usage.cached_tokens, 0), reading_seconds),
-        ("predicted", usage.completion_tokens, writing_seconds),
+        ("prompt", max(usage.prompt_tokens - usage.cached_tokens, 0), first_token_at - began_at),
+        ("predicted", usage.completion_tokens, now - first_token_at),
     ):
         timings[f"{stage}_n"] = tokens
         timings[f"{stage}_ms"] = seconds * 1000

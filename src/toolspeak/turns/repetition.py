@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.conversation import ChatMessage, Image
 from toolspeak.events import CallEvent, Diagnostic, Message, ToolCall
 
@@ -98,34 +97,43 @@ def repeated_text(text: str) -> list[Diagnostic]:
     return []
 
 
-def runaway_reasoning(transcript: Transcript) -> Diagnostic | None:
+def runaway_reasoning(text: str) -> Diagnostic | None:
     """Whether the text ends in prose that repeats. Tables, data and code may do that with good reason."""
-    tail = transcript.tail(_LONGEST_PERIOD * _REPEATS)
+    tail = text[-_LONGEST_PERIOD * (_REPEATS + 1) :]
     unit = _unit_repeated_up_to(len(tail), tail, _RUN_OF_SENTENCES)
     if not unit or not _is_prose(unit):
         return None
     if not _SENTENCE_END.search(unit + unit[0]) and not _unit_repeated_up_to(len(tail), tail, _RUN_OF_WORDS):
         return None
-    text = transcript.text
     if len(_FENCES.findall(text)) % 2 and not _FENCES.search(unit * 2):
         return None
     message = f"the model was in a loop: its reasoning repeated every {len(unit)} characters, so it was closed"
     return Diagnostic("loop", message, unit, len(text) - len(unit))
 
 
-class CallRun:
-    """The identical calls that a turn has ended in so far."""
+@dataclass(frozen=True)
+class RunawayCalls:
+    first: int
+    """The index of the first of the identical calls."""
+    diagnostic: Diagnostic
 
-    def __init__(self) -> None:
-        self.calls: list[CallEvent] = []
 
-    def becomes_a_loop_with(self, event: CallEvent) -> Diagnostic | None:
-        call = event.call
-        self.calls = [*self.calls, event] if self.calls and _are_alike(self.calls[-1].call, call) else [event]
-        if len(self.calls) < _REPEATS:
-            return None
-        message = f"the model was in a loop: it called {call.name} {_REPEATS} times alike, so the turn ended with one"
-        return Diagnostic("loop", message, call.arguments, self.calls[1].offset)
+def runaway_calls(calls: Sequence[CallEvent]) -> RunawayCalls | None:
+    """Find the first run of identical calls that is too long to have been meant."""
+    first = 0
+    for index, event in enumerate(calls):
+        first = first if are_alike(calls[first].call, event.call) else index
+        if index - first + 1 == _REPEATS:
+            call = event.call
+            message = (
+                f"the model was in a loop: it called {call.name} {_REPEATS} times alike, so the turn ended with one"
+            )
+            return RunawayCalls(first, Diagnostic("loop", message, call.arguments, calls[first + 1].offset))
+    return None
+
+
+def ends_in_runaway_calls(calls: Sequence[CallEvent]) -> bool:
+    return runaway_calls(calls[-_REPEATS:]) is not None
 
 
 def _unit_repeated_up_to(end: int, text: str, shortest_run: int) -> str:
@@ -145,7 +153,7 @@ def _is_prose(text: str) -> bool:
     return has_words and "|" not in text and "\t" not in text and sum(map(str.isalpha, visible)) > 0.7 * len(visible)
 
 
-def _are_alike(one: ToolCall, other: ToolCall) -> bool:
+def are_alike(one: ToolCall, other: ToolCall) -> bool:
     return one.name == other.name and _canonical(one.arguments) == _canonical(other.arguments)
 
 

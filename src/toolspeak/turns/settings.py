@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolspeak.conversation import Thinking
+from toolspeak.conversation import Request, Thinking
 
 DEFAULT_MAX_TOKENS = 32_768
 
 
 @dataclass(frozen=True)
 class TurnSettings:
-    """The operator's. The temperature overrides the request's; the rest serves a request that does not say."""
+    """`temperature` overrides what a request says. The other settings apply only where a request says nothing."""
 
     max_tokens: int | None = None
     temperature: float | None = None
@@ -21,3 +21,7 @@ class TurnSettings:
     live_arguments: bool = False
     no_loop_guard: bool = False
     warm_cache: bool = False
+
+    def guards_loops(self, request: Request) -> bool:
+        """Whether output that repeats itself is ended. A request with `ignore_eos` wants the model to run on."""
+        return not (self.no_loop_guard or request.ignore_eos)

@@ -30,7 +30,7 @@ def test_a_faulty_call_is_asked_for_again_with_its_fault_and_no_text_comes_twice
     _, attempt, told = gateway.engine.requests[1]["messages"]
     assert stated in told["content"] and attempt["reasoning_content"] == "Hm."
     if fault != "unread by the upstream":
-        assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (200, 20)
+        assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (100, 20)
 
 
 @pytest.mark.parametrize("first", [[], text("Hm.", "reasoning_content"), text(" \n")])

@@ -10,11 +10,12 @@ from tests.support.gateway import summary
 from tests.support.samples import CASES, SECTION_END, TOOLS, hermes_call, kimi_call, kimi_section, user
 from tests.support.scripted_provider import Finish, ScriptedProvider, gateway_over, native, text
 from toolspeak.backends.chat.adapters.openai import ChatApi
-from toolspeak.backends.chat.providers import Habits, UpstreamModel
+from toolspeak.backends.chat.protocol import Stopped
+from toolspeak.backends.chat.providers import Quirks, UpstreamProfile
 from toolspeak.backends.chat.turn import ChatTurn
 from toolspeak.conversation import ChatMessage, Reporting, Request, read_tools
 from toolspeak.errors import ModelError
-from toolspeak.events import ContentDelta, ReasoningDelta
+from toolspeak.events import ContentDelta
 from toolspeak.formats import FORMATS
 from toolspeak.turns.settings import TurnSettings
 
@@ -35,16 +36,14 @@ def cut(output, rng):
 
 def played(case, pieces, format, stream=True):
     """With no server on either side."""
-    model = UpstreamModel("m", "m", ChatApi(None), "other", Habits(), format)
+    model = UpstreamProfile("m", "m", format=format)
     request = Request((ChatMessage("user"),), read_tools(case["tools"]), reporting=Reporting(stream=stream))
-    turn = ChatTurn(model, request, TurnSettings(retries=0))
-    turn.next_body()
-    for piece in pieces:
-        (turn.answer.reasoning if isinstance(piece, ReasoningDelta) else turn.answer.content).append(piece.text)
-        turn.read(piece)
-    turn.answer.stop = case["stop"]
-    turn.end_attempt()
-    return turn.conclude()[-1].message
+    turn = ChatTurn(model, ChatApi(None), request, TurnSettings(retries=0), Quirks(), print)
+    turn.next_attempt()
+    for piece in (*pieces, Stopped(case["stop"])):
+        turn.receive(piece)
+    assert turn.next_attempt() is None
+    return turn.finish()[-1].message
 
 
 def is_faulty_through_an_engine_too(case):

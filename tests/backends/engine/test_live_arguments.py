@@ -51,11 +51,11 @@ def play(plan, pieces, stop="eos"):
     turn, events, has_failed = EngineTurn(plan), [], False
     turn.next_attempt()
     for count, piece in enumerate(pieces, 1):
-        events += turn.read(Piece(piece, count)) if turn.is_listening else ()
-    events += turn.read(Ended(stop, len(pieces))) if turn.is_listening else ()
+        events += turn.receive(Piece(piece, count)) if turn.is_listening else ()
+    events += turn.receive(Ended(stop, len(pieces))) if turn.is_listening else ()
     events += turn.end_attempt()
     try:
-        events += () if turn.next_attempt() else turn.conclude()
+        events += () if turn.next_attempt() else turn.finish()
     except ModelError:
         has_failed = True
     calls = []

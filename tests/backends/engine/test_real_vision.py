@@ -7,7 +7,7 @@ from tests.support.images import APIS, ROUTES, as_a_result, body, part, picture,
 from tests.support.real_engines import BUILDS, ENGINE_KEY, fetch, real_engine
 from tests.support.samples import user
 from tests.support.trained import smolvlm
-from toolspeak.runtime.setup import Launch, prepare
+from toolspeak.config import Config
 from toolspeak.server.launch import running
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ def ask(gateway, api, history):
 def started_by_toolspeak():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", "")
-        with in_background(running(prepare(Launch(str(smolvlm()), ctx_size=2048)))) as url:
+        with in_background(running(Config(model=smolvlm(), ctx_size=2048, port=0))) as url:
             yield Gateway(url)
 
 

@@ -1,17 +1,18 @@
-"""The pipeline and a turn's decisions, with no server on either side."""
+"""The turn loop and the decisions of a turn over an engine, with no server on either side."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from itertools import count
 
 import pytest
 
 from tests.support.engine_in_memory import EngineInMemory, outputs_of
 from tests.support.samples import SECTION, TOOLS, kimi_call, kimi_section
-from toolspeak.backends.engine.model import Pipeline
+from toolspeak.backends.engine.model import EngineModel
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.backends.engine.protocol import Ended, GrammarRefusedError, Piece
 from toolspeak.backends.engine.turn import EngineTurn
+from toolspeak.config import Config
 from toolspeak.conversation import (
     ChatMessage,
     Finished,
@@ -25,8 +26,10 @@ from toolspeak.conversation import (
 )
 from toolspeak.errors import ContextOverflowError, EngineError, ModelError
 from toolspeak.events import CallEvent, ContentDelta
-from toolspeak.journal.sqlite.journal import SqliteJournal
-from toolspeak.runtime.recorder import Recorder
+from toolspeak.models.info import ModelInfo
+from toolspeak.runtime.registry import ModelRoute
+from toolspeak.runtime.runtime import Runtime
+from toolspeak.turns.loop import OpenTurn, run_turn
 from toolspeak.turns.progress import RequestContext
 from toolspeak.turns.settings import TurnSettings
 
@@ -39,18 +42,16 @@ def model():
 
 
 def played(model, *scripts, **fields):
-    """The turn, its events, and what each attempt asked of the engine."""
+    """Run a turn through the loop, and return its progress, its events, and what each attempt asked of the engine."""
     turn = EngineTurn(Plan(model, Request(QUESTION, **fields), TurnSettings()), clock=count(1).__next__)
-    scripts, events, generations = iter(scripts), [], []
-    while turn.next_attempt():
-        generations.append(turn.generation())
-        script = next(scripts)
-        if isinstance(script, Exception):
-            turn.recover(script)
-        for output in outputs_of(script) if isinstance(script, str) else script if isinstance(script, list) else ():
-            events += turn.read(output) if turn.is_listening else ()
-        events += turn.end_attempt()
-    return turn, [*events, *turn.conclude()], generations
+    engine = EngineInMemory()
+    engine.scripts = [outputs_of(script) if isinstance(script, str) else script for script in scripts]
+
+    async def run():
+        return [event async for event in run_turn(nullcontext(OpenTurn(turn, engine.generate)), RequestContext())]
+
+    _planned, *events = asyncio.run(run())
+    return turn.progress, events, engine.generations
 
 
 def test_a_faulty_call_is_written_again_and_nothing_goes_out_twice(model):
@@ -115,16 +116,25 @@ def test_logprobs_are_those_of_the_content(model, tokens, fields, scored):
 
 
 class Run:
-    def __init__(self, model):
-        self.engine, self.records, self.model = EngineInMemory(), [], model
-        self._pipeline = Pipeline(self._load, TurnSettings(), Recorder(SqliteJournal(), self.records.append), print)
+    """A runtime whose only backend is this object."""
 
-    async def _load(self):
-        return self.engine, self.model
+    def __init__(self, model):
+        self.engine, self.model = EngineInMemory(), model
+        self._runtime = Runtime(Config(), [self])
+
+    in_use = nullcontext
+
+    async def open(self, _):
+        return EngineModel(self.engine, self.model, TurnSettings())
+
+    @property
+    def summaries(self):
+        return self._runtime.journal.summaries(100)[::-1]
 
     def __call__(self, request, script, until=Finished):
         async def run():
-            async with aclosing(self._pipeline.run(request, RequestContext(model=self.model.name))) as events:
+            route = ModelRoute(ModelInfo(self.model.name, self.model.name, 100), self)
+            async with aclosing(self._runtime.run(request, route, RequestContext(model=route.name))) as events:
                 return await anext(event async for event in events if isinstance(event, until))
 
         self.engine.scripts = [outputs_of(script) if isinstance(script, str) else script]
@@ -138,7 +148,7 @@ def test_a_call_goes_out_only_when_the_journal_has_it_for_its_own_model(model):
     for run.model, is_restored in [(model, True), (EngineInMemory(name="other").model(name="model"), False)]:
         run(Request(history, tools), "At six.")
         assert ("Mine." in "".join(run.engine.generations[-1].segments)) == is_restored
-    assert len({record.summary.conversation for record in run.records}) == 1
+    assert len({summary.conversation for summary in run.summaries}) == 1
 
 
 def test_every_ending_is_recorded_and_stops_the_engine(model):
@@ -148,7 +158,7 @@ def test_every_ending_is_recorded_and_stops_the_engine(model):
         run(Request(QUESTION), EngineError("gone"))
     with pytest.raises(ContextOverflowError):
         run(Request((ChatMessage("user", ("a" * 5000,)),)), "Unasked.")
-    assert [record.summary.outcome for record in run.records] == ["hung_up", "engine_error", "client_error"]
+    assert [summary.outcome for summary in run.summaries] == ["hung_up", "engine_error", "client_error"]
     assert run.engine.closed == len(run.engine.generations) == 2
 
 

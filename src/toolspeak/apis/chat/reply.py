@@ -7,9 +7,9 @@ from msgspec import to_builtins
 
 from toolspeak.apis.chat.request import read_chat
 from toolspeak.apis.common.custom_tools import custom_input
-from toolspeak.apis.common.openai_replies import error_body, logprobs
+from toolspeak.apis.common.openai_replies import COUNT_FIELDS, error_body, logprobs
 from toolspeak.apis.common.openai_tools import ToolSet
-from toolspeak.apis.common.wire import Api, Reply
+from toolspeak.apis.common.wire import Api, ParsedRequest
 from toolspeak.conversation import (
     ArgumentsDelta,
     CallBegun,
@@ -18,13 +18,13 @@ from toolspeak.conversation import (
     Planned,
     Progress,
     ReplyEvent,
-    Request,
     ScoredDelta,
     Started,
     Usage,
 )
 from toolspeak.errors import ToolspeakError
 from toolspeak.events import CallEvent, ContentDelta, ReasoningDelta, ToolCall, chat_call
+from toolspeak.journal.protocol import ResponseStore
 from toolspeak.json_codec import encode
 
 
@@ -121,11 +121,10 @@ def _usage(usage: Usage) -> dict[str, Any]:
     }
 
 
-def _read(decoded: Any, model: str) -> tuple[Request, Reply]:
+def _read(decoded: dict[str, Any], model: str, _: ResponseStore) -> ParsedRequest:
     request, body, tools = read_chat(decoded)
-    return request, ChatReply(
-        request.id, model, tools, bool(body.stream), bool((body.stream_options or {}).get("include_usage"))
-    )
+    includes_usage = bool((body.stream_options or {}).get("include_usage"))
+    return ParsedRequest(request, ChatReply(request.id, model, tools, bool(body.stream), includes_usage))
 
 
-CHAT = Api("chat", _read, error_body)
+CHAT = Api("chat", "/chat/completions", "/chat/completions/input_tokens", COUNT_FIELDS, _read, error_body)

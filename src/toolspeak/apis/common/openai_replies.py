@@ -6,6 +6,8 @@ from typing import Any
 from toolspeak.conversation import TokenScore
 from toolspeak.errors import ToolspeakError
 
+COUNT_FIELDS = {"object": "response.input_tokens"}
+
 
 def error_body(error: ToolspeakError) -> dict[str, Any]:
     kind = "invalid_request_error" if error.fault == "client" else "server_error"

@@ -1,6 +1,6 @@
 """What the APIs share: reading JSON, and the shape of a reply's encoder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -9,6 +9,7 @@ import msgspec
 from toolspeak.conversation import ChatMessage, Finished, ReplyEvent, Request
 from toolspeak.errors import RequestError, ToolspeakError
 from toolspeak.events import Diagnostic
+from toolspeak.journal.protocol import ResponseStore
 from toolspeak.json_codec import encode
 
 T = TypeVar("T")
@@ -42,11 +43,40 @@ class Reply(Protocol):
 
 
 @dataclass(frozen=True)
+class ParsedRequest:
+    request: Request
+    reply: Reply
+    save: Callable[[], None] | None = None
+    """Stores the reply. This blocks. It must be called however the turn ends, before the client is told that it has."""
+
+
+@dataclass(frozen=True)
+class StoreRoute:
+    """A route that works on one stored response."""
+
+    method: str
+    path: str
+    """It has the response's id in the place of `{id}`."""
+    handle: Callable[[ResponseStore, str, Mapping[str, str]], dict[str, Any]]
+    """Makes the answer from the store, the id and the query. This blocks."""
+
+
+@dataclass(frozen=True)
 class Api:
+    """All that the server needs to know to offer one API. Its paths are served with and without `/v1`."""
+
     name: str
-    read: Callable[[Any, str], tuple[Request, Reply]]
-    """From a decoded body and the served model's name."""
+    path: str
+    count_path: str
+    """The route that counts a request's tokens."""
+    count_fields: Mapping[str, str]
+    """The fields that the answer of that route has beside `input_tokens`."""
+    read: Callable[[dict[str, Any], str, ResponseStore], ParsedRequest]
+    """Reads a decoded body. It is also given the served model's name."""
     error_body: Callable[[ToolspeakError], dict[str, Any]]
+    reads_store: Callable[[dict[str, Any]], bool] = lambda _: False
+    """Whether reading this body needs the store, and so blocks."""
+    store_routes: Sequence[StoreRoute] = ()
 
 
 def named_event(kind: str, /, **fields: Any) -> bytes:
@@ -80,7 +110,7 @@ def add_to_turn(history: list[ChatMessage], part: ChatMessage, between: str = "\
 
 
 def joined(first: str, between: str, second: str) -> str:
-    return first + between * would_run_together(first, second) + second
+    return first + between + second if would_run_together(first, second) else first + second
 
 
 def would_run_together(first: str, second: str) -> bool:

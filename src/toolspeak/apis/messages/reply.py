@@ -4,7 +4,7 @@ from typing import Any, assert_never
 
 from msgspec import Raw, to_builtins
 
-from toolspeak.apis.common.wire import Api, Reply, http_status, named_event
+from toolspeak.apis.common.wire import Api, ParsedRequest, http_status, named_event
 from toolspeak.apis.messages.request import read_messages
 from toolspeak.conversation import (
     ArgumentsDelta,
@@ -20,6 +20,7 @@ from toolspeak.conversation import (
 )
 from toolspeak.errors import ToolspeakError
 from toolspeak.events import CallEvent, ContentDelta, ReasoningDelta, ToolCall
+from toolspeak.journal.protocol import ResponseStore
 
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -155,9 +156,9 @@ def _usage(usage: Usage) -> dict[str, int]:
     }
 
 
-def _read(decoded: Any, model: str) -> tuple[Request, Reply]:
+def _read(decoded: dict[str, Any], model: str, _: ResponseStore) -> ParsedRequest:
     request, body = read_messages(decoded)
-    return request, MessagesReply(request, model, bool(body.stream))
+    return ParsedRequest(request, MessagesReply(request, model, bool(body.stream)))
 
 
-MESSAGES = Api("messages", _read, error_body)
+MESSAGES = Api("messages", "/messages", "/messages/count_tokens", {}, _read, error_body)

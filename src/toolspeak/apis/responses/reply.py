@@ -10,8 +10,8 @@ from msgspec import to_builtins
 from toolspeak.apis.common.custom_tools import InputStream
 from toolspeak.apis.common.openai_replies import error_body, logprobs
 from toolspeak.apis.common.openai_tools import ToolSet
-from toolspeak.apis.common.wire import Api, Reply, named_event
-from toolspeak.apis.responses.request import ResponsesBody, read_responses, sealed
+from toolspeak.apis.common.wire import named_event
+from toolspeak.apis.responses.request import ResponsesBody, sealed
 from toolspeak.conversation import (
     ArgumentsDelta,
     CallBegun,
@@ -241,11 +241,3 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
     }
-
-
-def _read(decoded: Any, model: str) -> tuple[Request, Reply]:
-    request, body, tools = read_responses(decoded)
-    return request, ResponsesReply(request, body, tools, model)
-
-
-RESPONSES = Api("responses", _read, error_body)

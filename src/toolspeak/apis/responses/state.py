@@ -1,76 +1,75 @@
-"""The state of the Responses API: references to earlier responses, and the routes that read and delete them."""
+"""The Responses API with its state: references to earlier responses, and the routes that read and delete them."""
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from aiohttp import web
-
+from toolspeak.apis.common.openai_replies import COUNT_FIELDS, error_body
+from toolspeak.apis.common.wire import Api, ParsedRequest, StoreRoute
 from toolspeak.apis.responses.reply import ResponsesReply
-from toolspeak.apis.responses.request import input_items, turn_of
+from toolspeak.apis.responses.request import input_items, read_responses, turn_of
 from toolspeak.errors import NotFoundError, PreviousResponseNotFoundError, RequestError
-from toolspeak.journal.protocol import Item
-from toolspeak.journal.sqlite.responses import StoredResponses
+from toolspeak.journal.protocol import Item, ResponseStore
 from toolspeak.json_codec import as_text
-from toolspeak.server.streaming import json_response
 
 _WHY_GONE = "it was never stored, was deleted, was evicted from the journal, or was lost in a restart without --journal"
 
 
-class ResponseState:
-    def __init__(self, stored: StoredResponses) -> None:
-        self._stored = stored
-
-    def routes(self, prefix: str) -> Iterator[web.RouteDef]:
-        yield web.get(prefix + "/responses/{id}", self._get)
-        yield web.delete(prefix + "/responses/{id}", self._delete)
-
-    async def resolved(self, body: dict[str, Any]) -> dict[str, Any]:
-        """The request with its whole history in `input`. One that is malformed is left for its reader to refuse."""
-        given, previous = body.get("input"), body.get("previous_response_id")
-        if not isinstance(given, str | list | None):
-            return body
+def _read(decoded: dict[str, Any], model: str, store: ResponseStore) -> ParsedRequest:
+    # An `input` that is malformed is left as it is, for the reader to refuse.
+    if isinstance(given := decoded.get("input"), str | list | None):
         items = input_items(given)
-        if (previous and isinstance(previous, str)) or any(map(_is_a_reference, items)):
-            items = await asyncio.to_thread(self._resolved, as_text(previous), items)
-        return {**body, "input": items}
+        if _refers_to_the_store(decoded):
+            items = whole_history(store, as_text(decoded.get("previous_response_id")), items)
+        decoded = {**decoded, "input": items}
+    request, body, tools = read_responses(decoded)
+    reply, history = ResponsesReply(request, body, tools, model), decoded["input"]
 
-    async def keep(self, reply: ResponsesReply, items: list[Item]) -> None:
+    def save() -> None:
         if response := reply.to_store():
-            await asyncio.to_thread(self._stored.add, response, items)
+            store.add(response, history)
 
-    def _resolved(self, previous: str, items: list[Item]) -> list[Item]:
-        if (history := self._stored.history(previous) if previous else []) is None:
-            raise PreviousResponseNotFoundError(
-                f"previous_response_id {previous[:100]!r} was not found, so send the whole history: {_WHY_GONE}"
-            )
+    return ParsedRequest(request, reply, save)
 
-        @cache
-        def outputs_of(turn_id: str) -> dict[str, Item]:
-            return {item["id"]: item for item in self._stored.output(f"resp_{turn_id}")}
 
-        def meant(reference: Item) -> Item:
-            item_id = as_text(reference.get("id"))
-            if item := outputs_of(turn_of(reference)).get(item_id):
-                return item
-            raise NotFoundError(
-                f"the item_reference {item_id[:100]!r} was not found: {_WHY_GONE}. Send the item itself."
-            )
+def _refers_to_the_store(decoded: dict[str, Any]) -> bool:
+    given, previous = decoded.get("input"), decoded.get("previous_response_id")
+    has_references = isinstance(given, list) and any(map(_is_a_reference, given))
+    return has_references or (isinstance(previous, str) and previous != "")
 
-        return [*history, *(meant(item) if _is_a_reference(item) else item for item in items)]
 
-    async def _get(self, request: web.Request) -> web.Response:
-        if request.query.get("stream") == "true":
-            raise RequestError("a stored response cannot be streamed again; leave out `stream`")
-        if response := await asyncio.to_thread(self._stored.response, request.match_info["id"]):
-            return json_response(response)
-        raise _not_found(request)
+def whole_history(store: ResponseStore, previous: str, items: list[Item]) -> list[Item]:
+    """Put the previous response's history before the items, and replace each reference by the item that it names."""
+    if (history := store.history(previous) if previous else []) is None:
+        raise PreviousResponseNotFoundError(
+            f"previous_response_id {previous[:100]!r} was not found, so send the whole history: {_WHY_GONE}"
+        )
 
-    async def _delete(self, request: web.Request) -> web.Response:
-        if await asyncio.to_thread(self._stored.delete, request.match_info["id"]):
-            return json_response({"id": request.match_info["id"], "object": "response", "deleted": True})
-        raise _not_found(request)
+    @cache
+    def outputs_of(turn_id: str) -> dict[str, Item]:
+        return {item["id"]: item for item in store.output(f"resp_{turn_id}")}
+
+    def meant(reference: Item) -> Item:
+        item_id = as_text(reference.get("id"))
+        if item := outputs_of(turn_of(reference)).get(item_id):
+            return item
+        raise NotFoundError(f"the item_reference {item_id[:100]!r} was not found: {_WHY_GONE}. Send the item itself.")
+
+    return [*history, *(meant(item) if _is_a_reference(item) else item for item in items)]
+
+
+def _get(store: ResponseStore, response_id: str, query: Mapping[str, str]) -> Item:
+    if query.get("stream") == "true":
+        raise RequestError("a stored response cannot be streamed again; leave out `stream`")
+    if response := store.response(response_id):
+        return response
+    raise _not_found(response_id)
+
+
+def _delete(store: ResponseStore, response_id: str, _: Mapping[str, str]) -> Item:
+    if store.delete(response_id):
+        return {"id": response_id, "object": "response", "deleted": True}
+    raise _not_found(response_id)
 
 
 def _is_a_reference(item: Any) -> bool:
@@ -80,5 +79,17 @@ def _is_a_reference(item: Any) -> bool:
     return item.get("type") == "item_reference" or (not item.get("type") and item.keys() - {"type"} == {"id"})
 
 
-def _not_found(request: web.Request) -> NotFoundError:
-    return NotFoundError(f"the response {request.match_info['id'][:100]!r} was not found: {_WHY_GONE}")
+def _not_found(response_id: str) -> NotFoundError:
+    return NotFoundError(f"the response {response_id[:100]!r} was not found: {_WHY_GONE}")
+
+
+RESPONSES = Api(
+    "responses",
+    "/responses",
+    "/responses/input_tokens",
+    COUNT_FIELDS,
+    _read,
+    error_body,
+    _refers_to_the_store,
+    [StoreRoute("GET", "/responses/{id}", _get), StoreRoute("DELETE", "/responses/{id}", _delete)],
+)

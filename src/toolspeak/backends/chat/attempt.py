@@ -1,106 +1,150 @@
-"""Judges one whole answer of an upstream: what it says, which calls it makes, and what is wrong with it."""
+"""One request to an upstream: lets its plain text through as it comes, and reads its calls when it has ended."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
-from toolspeak.backends.chat.extraction import Rescued
-from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
+from toolspeak.backends.chat.extraction import Rescue, Rescued
+from toolspeak.backends.chat.gate import Gate, markers_of
+from toolspeak.backends.chat.protocol import ChatOutput, Json, Stopped
+from toolspeak.backends.chat.response import ChatResponse, NativeCall
 from toolspeak.conversation import ChatMessage, OwnCall, Request
-from toolspeak.events import Diagnostic, Stop, ToolCall, new_id
+from toolspeak.events import CallEvent, ContentDelta, Diagnostic, ReasoningDelta, TextDelta, ToolCall, new_id
+from toolspeak.formats import FORMATS
 from toolspeak.parsing.calls import BrokenCallError
 from toolspeak.parsing.json_text import whole_object
 from toolspeak.syntax.heads.call_ids import named_tool
 from toolspeak.text import well_formed
 from toolspeak.turns import review
-from toolspeak.turns.review import Finding
+from toolspeak.turns.repetition import are_alike
+from toolspeak.turns.verdict import Finding
 
+_BUILT_IN = tuple(FORMATS.values())
 _NO_ANSWER = "(no answer)"
 
 
-@dataclass
-class Attempt:
-    text: Rescued
-    stop: Stop
-    own_fields: Json
-    calls: list[ToolCall] = field(default_factory=list)
-    own_calls: dict[str, OwnCall] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[Diagnostic] = field(default_factory=list)
+class ChatAttempt:
+    def __init__(self, request: Request, rescue: Rescue) -> None:
+        self.response = ChatResponse()
+        self.text: Rescued | None = None
+        """The reasoning and the answer, without any markup. This is set by `output`."""
+        self.own_calls: dict[str, OwnCall] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self._request = request
+        self._rescue = rescue
+        self._findings: list[Finding] = []
+        markers = markers_of((rescue.format,) if rescue.format else _BUILT_IN)
+        self._reasoning_gate = Gate(markers, "reasoning")
+        self._content_gate = Gate(markers, "content", rescue.bare_calls)
+
+    def read(self, piece: ChatOutput) -> Sequence[TextDelta]:
+        """Take one piece of the answer, and return the text that can go out now."""
+        self.response.add(piece)
+        if isinstance(piece, ContentDelta):
+            passed = self._content_gate.passed(piece)
+            # An answer that must fit a format is held back, because it may have to be asked for again.
+            if self._request.answer_format:
+                return [event for event in passed if not isinstance(event, ContentDelta)]
+            return passed
+        return self._reasoning_gate.passed(piece) if isinstance(piece, ReasoningDelta) else ()
+
+    def end_on_an_unreadable_call(self, reason: str) -> None:
+        self.response.add(Stopped("eos"))
+        self.response.calls.clear()
+        self._findings.append(review.broken_call(f"the upstream could not read it ({reason})", 0))
+
+    def output(self) -> review.AttemptOutput:
+        """Read the whole answer and describe it for its review. This may be slow.
+
+        The calls have no place in a text, so their offsets only put them in order.
+        """
+        stop, last = self.response.stop, self._request.history[-1]
+        assert stop
+        text = self.text = self._read_text()
+        self.diagnostics += text.notes
+        end = len("".join([*self.response.reasoning, *self.response.content]))
+        read = (self._read_call(call, end + index) for index, call in enumerate(self.response.calls))
+        native = [event for event in read if event]
+        # An upstream may parse a call and leave its markup in the text as well.
+        rescued = [event for event in text.calls if not any(are_alike(event.call, other.call) for other in native)]
+        for event in rescued:
+            self.diagnostics.append(Diagnostic("rescued", f"the upstream left a call to {event.call.name} in its text"))
+        is_empty = stop == "eos" and not text.content.strip()
+        return review.AttemptOutput(
+            stop,
+            [*rescued, *native],
+            self._findings if native and not rescued else [*text.findings, *self._findings],
+            stall="the turn ended with no answer and no call" if is_empty else "",
+            answer=None if last.role == "assistant" and not last.is_finished else text.content,
+        )
 
     @property
-    def is_stalled(self) -> bool:
-        return self.stop == "eos" and not (self.calls or self.findings or self.text.content.strip())
+    def own_fields(self) -> Json:
+        """The message as it came, except for the markup of rescued calls, which go back as calls."""
+        response, text = self.response, self.text
+        if not text:
+            return {}
+        fields, reasoning = {"role": "assistant", **response.fields}, "".join(response.reasoning)
+        if response.reasoning_field:
+            fields[response.reasoning_field] = reasoning if reasoning in text.reasoning else text.reasoning
+        elif text.reasoning and not reasoning:
+            block = text.format.reasoning
+            fields["content"] = block.opener + text.reasoning + block.closer + block.answer_opener + text.content
+        return fields
 
-    def told(self, fault: str) -> list[ChatMessage]:
-        """The attempt as history, and the fault where an agent would have put it."""
-        content = self.text.content if self.text.content.strip() or self.calls else _NO_ANSWER
+    def as_history(self, calls: Sequence[ToolCall], fault: str) -> list[ChatMessage]:
+        """Return this attempt as a message, followed by its fault in the place where an agent would report it."""
+        assert self.text
+        content = self.text.content if self.text.content.strip() or calls else _NO_ANSWER
         said = ChatMessage(
             "assistant",
             (content,),
             self.text.reasoning,
-            tuple(self.calls),
+            tuple(calls),
             own_calls=self.own_calls,
             own_fields=self.own_fields,
         )
-        if not self.calls:
+        if not calls:
             return [said, ChatMessage("user", (f"Your last turn could not be used: {fault}. Take that turn again.",))]
         result = f"No call of this turn was run, because {fault}. Make the calls again, corrected."
-        return [said, *(ChatMessage("tool", (result,), call_id=call.id) for call in self.calls)]
+        return [said, *(ChatMessage("tool", (result,), call_id=call.id) for call in calls)]
 
+    def _read_text(self) -> Rescued:
+        response = self.response
+        assert response.stop
+        reasoning, content = "".join(response.reasoning), "".join(response.content)
+        has_markup = self._content_gate.saw_markup or (self._reasoning_gate.saw_markup and not content.strip())
+        if has_markup or response.stop == "length":
+            return self._rescue.read(reasoning, content, response.stop, bool(response.calls))
+        return Rescued(reasoning, content)
 
-def judged(answer: ChatResponse, text: Rescued, request: Request) -> Attempt:
-    assert answer.stop
-    attempt = Attempt(text, answer.stop, _own_fields(answer, text), notes=list(text.notes))
-    native = [call for call in (_read(call, request, attempt) for call in answer.calls) if call]
-    # An upstream may parse a call and leave its markup in the text as well.
-    rescued = [event.call for event in text.calls if not any(_are_alike(event.call, call) for call in native)]
-    attempt.findings += [] if native and not rescued else text.findings
-    attempt.notes += [Diagnostic("rescued", f"the upstream left a call to {call.name} in its text") for call in rescued]
-    attempt.calls = [*rescued, *native]
-    if not request.tool_choice.parallel:
-        for extra in attempt.calls[1:]:
-            message = f"left out a call to {extra.name}, because only one call was allowed"
-            attempt.notes.append(Diagnostic("extra-call", message, extra.arguments))
-        del attempt.calls[1:]
-    allowed = {tool.name: tool for tool in request.tool_choice.among(request.tools)}
-    attempt.findings += filter(None, (review.check_call(call, 0, allowed) for call in attempt.calls))
-    if attempt.stop == "eos" and text.content.strip() and not (attempt.calls or attempt.findings):
-        if request.tool_choice.mode == "required":
-            names = ", ".join(list(allowed)[:20])
-            attempt.findings.append(Finding("no-call", f"a call to a tool ({names}) was required", 0, fatal=True))
-        elif request.answer_format and not _is_continued(request):
-            attempt.findings += review.review_answer(text.content, 0, request.answer_format)
-    return attempt
+    def _read_call(self, native: NativeCall, offset: int) -> CallEvent | None:
+        repairs: list[str] = []
+        is_cut = self.response.stop == "length"
+        try:
+            arguments = whole_object(_unquoted(native.arguments.strip(), repairs) or ("" if is_cut else "{}"), repairs)
+            if not native.name:
+                raise BrokenCallError("it names no tool")
+        except BrokenCallError as fault:
+            written = f"{native.name}({native.arguments})"
+            if is_cut:
+                message = "the token limit cut a call short, so it was not run"
+                self.diagnostics.append(Diagnostic("cut-call", message, written))
+            else:
+                self.diagnostics.append(Diagnostic("broken-call", str(fault), written))
+                self._findings.append(review.broken_call(f"{native.name or 'a call'}: {fault}", offset))
+            return None
+        if (name := self._declared_name(native.name)) != native.name:
+            repairs.append(f"read the name {native.name!r} as {name}")
+        self.diagnostics += [Diagnostic("repair", repair, native.arguments) for repair in dict.fromkeys(repairs)]
+        call = ToolCall(new_id("call_"), name, arguments)
+        self.own_calls[call.id] = OwnCall(id=native.id, fields=native.fields)
+        return CallEvent(call, offset)
 
-
-def _is_continued(request: Request) -> bool:
-    return request.history[-1].role == "assistant" and not request.history[-1].is_finished
-
-
-def _read(native: NativeCall, request: Request, attempt: Attempt) -> ToolCall | None:
-    repairs: list[str] = []
-    is_cut = attempt.stop == "length"
-    try:
-        arguments = whole_object(_unquoted(native.arguments.strip(), repairs) or ("" if is_cut else "{}"), repairs)
-        if not native.name:
-            raise BrokenCallError("it names no tool")
-    except BrokenCallError as fault:
-        written = f"{native.name}({native.arguments})"
-        if is_cut:
-            attempt.notes.append(Diagnostic("cut-call", "the token limit cut a call short, so it was not run", written))
-        else:
-            attempt.notes.append(Diagnostic("broken-call", str(fault), written))
-            attempt.findings.append(review.broken_call(f"{native.name or 'a call'}: {fault}", 0))
-        return None
-    tools = {tool.name: tool for tool in request.tools}
-    # Parsers leave Kimi's prefix and number on the name, or the rest of a gpt-oss header.
-    name = named_tool(native.name.partition("<|")[0].strip(), "functions.{name}:{index}", "", tools)
-    name = name if name in tools and native.name not in tools else native.name
-    repairs += [f"read the name {native.name!r} as {name}"] * (name != native.name)
-    attempt.notes += [Diagnostic("repair", repair, native.arguments) for repair in dict.fromkeys(repairs)]
-    call = ToolCall(new_id("call_"), name, arguments)
-    attempt.own_calls[call.id] = OwnCall(id=native.id, fields=native.fields)
-    return call
+    def _declared_name(self, written: str) -> str:
+        """Upstreams' parsers leave Kimi's prefix and number on a name, or the rest of a gpt-oss header."""
+        tools = {tool.name: tool for tool in self._request.tools}
+        name = named_tool(written.partition("<|")[0].strip(), "functions.{name}:{index}", "", tools)
+        return name if name in tools and written not in tools else written
 
 
 def _unquoted(arguments: str, repairs: list[str]) -> str:
@@ -112,18 +156,3 @@ def _unquoted(arguments: str, repairs: list[str]) -> str:
         return arguments
     repairs.append("read arguments that were encoded twice")
     return inner
-
-
-def _are_alike(one: ToolCall, other: ToolCall) -> bool:
-    return one.name == other.name and json.loads(one.arguments) == json.loads(other.arguments)
-
-
-def _own_fields(answer: ChatResponse, text: Rescued) -> Json:
-    """The message as it came, but for the markup of rescued calls, which go back as calls."""
-    fields, reasoning = {"role": "assistant", **answer.fields}, "".join(answer.reasoning)
-    if answer.reasoning_field:
-        fields[answer.reasoning_field] = reasoning if reasoning in text.reasoning else text.reasoning
-    elif text.reasoning and not reasoning:
-        block = text.format.reasoning
-        fields["content"] = block.opener + text.reasoning + block.closer + block.answer_opener + text.content
-    return fields

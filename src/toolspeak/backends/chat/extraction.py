@@ -17,9 +17,7 @@ from toolspeak.parsing.parser import StreamParser
 from toolspeak.syntax.turns.blocks.part import Blocks
 from toolspeak.turns import review
 from toolspeak.turns.hold_buffer import HoldBuffer
-from toolspeak.turns.review import Finding
-
-_STALLS = ("reasoning-only", "empty-turn")
+from toolspeak.turns.verdict import Finding
 
 
 @dataclass
@@ -119,12 +117,12 @@ def _has_a_lone_closer(text: str, format: Format, parser: StreamParser, events: 
 
 def _sorted_out(format: Format, starts_in: Channel, parser: StreamParser, events: list[Event]) -> Rescued:
     holding, passed = HoldBuffer(holds_answer=False), list[TextDelta]()
-    notes = [event for event in events if isinstance(event, Diagnostic) and event.kind not in _STALLS]
+    notes = [event for event in events if isinstance(event, Diagnostic) and event.kind not in review.STALLS]
     for event in events:
         passed += () if isinstance(event, Diagnostic) else holding.passed(event)
     calls = [event for event in holding.held if isinstance(event, CallEvent)]
-    findings = [*review.broken_calls([*holding.held, *notes], parser, format.markup.call_markers)]
-    passed += [event for event in holding.release() if not (findings and event.broken)]
-    findings += [finding for event in calls for finding in review.guesses_in(event, parser.calls[event.offset])]
+    findings = [*review.faults_in_reading([*holding.held, *notes], parser, format.markup.call_markers)]
+    has_broken_calls = any(finding.kind == "broken-call" for finding in findings)
+    passed += [event for event in holding.release() if not (has_broken_calls and event.broken)]
     message = fold(passed, "eos")
     return Rescued(message.reasoning, message.content, format, starts_in, calls, findings, notes)

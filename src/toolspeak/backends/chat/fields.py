@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from toolspeak.backends.chat.protocol import Json
-from toolspeak.backends.chat.providers import Provider
+from toolspeak.backends.chat.providers import THINKING_FIELDS, ProviderProfile
 from toolspeak.conversation import Request, Thinking
 from toolspeak.errors import RequestError
 from toolspeak.turns.settings import TurnSettings
 
 LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
 _OURS = ("model", "stream", "stream_options", "tool_choice", "parallel_tool_calls", "stop", "n", *LIMITS)
-_OF_THINKING = ("thinking", "enable_thinking", "reasoning", "reasoning_effort")
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,16 @@ class RequestFields:
     """Those that toolspeak added or translated. If the upstream refuses one, the turn can do without."""
 
 
-def fields_of(request: Request, settings: TurnSettings, provider: Provider) -> RequestFields:
+def output_limit(request: Request, settings: TurnSettings) -> int | None:
+    """Return the limit of the whole turn, or None if it is left to the upstream."""
+    return settings.max_tokens if request.max_tokens is None else request.max_tokens
+
+
+def fields_of(request: Request, settings: TurnSettings, provider: ProviderProfile) -> RequestFields:
     if request.reporting.logprobs is not None:
         raise RequestError("logprobs are not passed on from an upstream, whose text toolspeak may have to take apart")
     needed, optional = _as_spelled(request, provider) if request.chat_fields else _translated(request)
-    if limit := request.max_tokens or settings.max_tokens:
+    if (limit := output_limit(request, settings)) is not None:
         needed[next((name for name in LIMITS if request.chat_fields.get(name)), "max_tokens")] = limit
     if request.stop:
         needed["stop"] = list(request.stop)
@@ -34,18 +38,16 @@ def fields_of(request: Request, settings: TurnSettings, provider: Provider) -> R
         optional["chat_template_kwargs"] = variables
     thinking = settings.thinking if request.thinking == Thinking() else request.thinking
     # Nobody knows better than a Chat client how an unknown provider is told to think.
-    if provider != "other" or needed.keys().isdisjoint(_OF_THINKING):
-        optional |= _thinking(thinking, provider, variables)
+    if thinking != Thinking() and (provider.knows_thinking or needed.keys().isdisjoint(THINKING_FIELDS)):
+        optional |= provider.spell_thinking(thinking, variables)
     optional |= {"stream_options": {"include_usage": True}, **_tool_choice(request)}
     return RequestFields(needed, {name: value for name, value in optional.items() if name not in needed})
 
 
-def _as_spelled(request: Request, provider: Provider) -> tuple[Json, Json]:
+def _as_spelled(request: Request, provider: ProviderProfile) -> tuple[Json, Json]:
     given = {name: value for name, value in request.chat_fields.items() if name not in _OURS and value is not None}
-    if provider not in ("other", "engine"):
-        # Of the ways to ask for thinking, only the provider's own object stays as it is.
-        own = {"openrouter": "reasoning", "ollama": ""}.get(provider, "thinking")
-        given = {n: v for n, v in given.items() if n not in _OF_THINKING or (n == own and isinstance(v, dict))}
+    if (own := provider.own_thinking_object) is not None:
+        given = {n: v for n, v in given.items() if n not in THINKING_FIELDS or (n == own and isinstance(v, dict))}
     given.pop("chat_template_kwargs", None)
     return given, {}
 
@@ -64,32 +66,6 @@ def _translated(request: Request) -> tuple[Json, Json]:
     if bias := request.sampling.logit_bias:
         optional["logit_bias"] = {str(token): value for token, value in bias}
     return needed, {name: value for name, value in optional.items() if name not in ("messages", "tools", *_OURS)}
-
-
-def _thinking(thinking: Thinking, provider: Provider, variables: Json) -> Json:
-    is_on, effort = thinking.enabled is not False, thinking.effort if thinking.enabled is not False else None
-    usual_effort = "high" if effort == "max" else effort
-    switch = {"thinking": {"type": "enabled" if is_on else "disabled"}}
-    if thinking == Thinking():
-        return {}
-    match provider:
-        case "moonshot":
-            return switch  # It refuses an effort beside this.
-        case "deepseek":
-            return switch | ({"reasoning_effort": "high" if effort == "medium" else effort} if effort else {})
-        case "openrouter":
-            amount = {"max_tokens": thinking.budget} if thinking.budget else {"effort": usual_effort} if effort else {}
-            return {"reasoning": amount if is_on and amount else {"enabled": is_on}}
-        case "ollama":
-            return {"think": usual_effort or is_on}
-        case "engine":
-            said = {
-                "enable_thinking": is_on,
-                "thinking": is_on,
-                **({"reasoning_effort": usual_effort} if effort else {}),
-            }
-            return {"chat_template_kwargs": said | variables}
-    return {"reasoning_effort": usual_effort or "none"} if effort or not is_on else {}
 
 
 def _tool_choice(request: Request) -> Json:

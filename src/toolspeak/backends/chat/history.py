@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import count
 
-from toolspeak.backends.chat.adapters.openai import REASONING_FIELDS
-from toolspeak.backends.chat.protocol import Json
-from toolspeak.backends.chat.providers import Habits
+from toolspeak.backends.chat.protocol import REASONING_FIELDS, Json
+from toolspeak.backends.chat.providers import Quirks
 from toolspeak.conversation import ChatMessage, ContentPart, Image, LoadedTools, OwnCall, UnusableImage
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.parsing.calls import BrokenCallError
@@ -23,8 +22,8 @@ _SIGNED_FORMATS = ("anthropic", "google-gemini")
 class HistoryWriter:
     """For one request."""
 
-    def __init__(self, habits: Habits, is_kimi: bool, notes: list[Diagnostic]) -> None:
-        self._habits = habits
+    def __init__(self, quirks: Quirks, is_kimi: bool, notes: list[Diagnostic]) -> None:
+        self._quirks = quirks
         self._is_kimi = is_kimi
         self._notes = notes
         self._numbers = count()
@@ -55,15 +54,15 @@ class HistoryWriter:
         return messages
 
     def _assistant(self, entry: ChatMessage) -> Json:
-        habits = self._habits
+        quirks = self._quirks
         message = {"role": "assistant", "content": entry.text, **entry.own_fields}
-        if not entry.own_fields and entry.reasoning and habits.reasoning_field:
-            message[habits.reasoning_field] = entry.reasoning
+        if not entry.own_fields and entry.reasoning and quirks.reasoning_field:
+            message[quirks.reasoning_field] = entry.reasoning
         if "reasoning_details" in message:
             self._settle_details(message)
-        if habits.needs_reasoning and not message.get("reasoning_content"):
-            message["reasoning_content"] = entry.reasoning or (NO_REASONING if habits.needs_words else "")
-        elif not habits.reasoning_field and "reasoning_details" not in message:
+        if quirks.needs_reasoning and not message.get("reasoning_content"):
+            message["reasoning_content"] = entry.reasoning or (NO_REASONING if quirks.needs_words else "")
+        elif not quirks.reasoning_field and "reasoning_details" not in message:
             message = {name: value for name, value in message.items() if name not in REASONING_FIELDS}
         if entry.calls:
             taken: set[str] = set()

@@ -1,18 +1,21 @@
-"""What the pipeline needs from an upstream."""
+"""What a turn needs from an upstream's adapter, and the pieces in which the adapter passes on an answer."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from toolspeak.conversation import Timings, Usage
 from toolspeak.errors import EngineError, RequestError
 from toolspeak.events import Stop, TextDelta
 
 Json = dict[str, Any]
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+"""The names under which providers put the reasoning in a message."""
 
 
 class UpstreamRefusedError(RequestError):
-    """It found fault with the request, perhaps with a part that the client did not ask for."""
+    """The upstream found fault with the request, perhaps with a part that toolspeak added."""
 
     def __init__(self, message: str, said: str) -> None:
         super().__init__(message)
@@ -20,42 +23,46 @@ class UpstreamRefusedError(RequestError):
 
 
 class UnreadableCallError(EngineError):
-    """Its own parser failed on what the model wrote."""
+    """The upstream's own parser failed on a call that the model wrote."""
 
 
-@dataclass
-class NativeCall:
-    """One that the upstream parsed itself. Nothing in it has been checked."""
+class CallFragment(Struct, frozen=True):
+    """A part of a call that the upstream has parsed itself."""
 
+    index: int | None = None
     id: str = ""
     name: str = ""
     arguments: str = ""
-    fields: Json = field(default_factory=dict)
+    fields: Json = {}
+    """Whatever else the upstream put in the call, such as a signature."""
+    is_whole: bool = False
+    """The fragment is a complete call, and has nothing to do with the fragments before it."""
 
 
-@dataclass
-class ChatResponse:
-    """What an upstream has said so far, in reply to one request."""
+class MessageFields(Struct, frozen=True):
+    """More of the message's other fields, which go back to the upstream as they are. It may be a mere sign of life."""
 
-    reasoning: list[str] = field(default_factory=list)
-    content: list[str] = field(default_factory=list)
-    calls: list[NativeCall] = field(default_factory=list)
-    fields: Json = field(default_factory=dict)
-    """The rest of its message, to be sent back as it is."""
+    fields: Json = {}
     reasoning_field: str = ""
-    stop: Stop | None = None
-    usage: Usage | None = None
+    """The name under which the reasoning arrives, if this piece reveals that."""
+
+
+class UsageReport(Struct, frozen=True):
+    usage: Usage | None
     knows_cache: bool = False
-    timings: Timings = field(default_factory=dict)
-    events: int = 0
-    """For an upstream that counts no tokens, this is the nearest thing."""
+    timings: Timings = {}
+
+
+class Stopped(Struct, frozen=True):
+    stop: Stop
+
+
+ChatOutput = TextDelta | CallFragment | MessageFields | UsageReport | Stopped
 
 
 class Upstream(Protocol):
-    takes_image_urls: bool
-
     def ignored(self, fields: Json) -> list[str]:
-        """Those of a request's that it has no place for."""
+        """List the fields of a request that this API has no place for."""
 
-    def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
-        """Send a Chat request and fill in `answer`. Yields its text, and None for other news. Closing this hangs up."""
+    def answer(self, body: Json) -> AsyncGenerator[ChatOutput, None]:
+        """Send a Chat request and yield its answer, which includes `Stopped`. Closing the generator hangs up."""

@@ -1,43 +1,156 @@
-"""One model of an upstream, with what its refusals have taught us."""
+"""Everything that is particular to one provider, as one table. No other module knows a provider by name."""
 
-import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
-from toolspeak.backends.chat.protocol import Upstream
+from toolspeak.backends.chat.protocol import Json
+from toolspeak.conversation import Thinking
 from toolspeak.formats.description import Format
 from toolspeak.journal.record import Author
 
-Provider = Literal["deepseek", "moonshot", "openrouter", "ollama", "engine", "other"]
-"""An "engine" is llama-server, vLLM or SGLang."""
+THINKING_FIELDS = ("thinking", "enable_thinking", "reasoning", "reasoning_effort")
+"""The fields in which Chat clients ask for thinking."""
 
 
-@dataclass
-class Habits:
+@dataclass(frozen=True)
+class Quirks:
+    """What an upstream wants of a request. Its provider's profile is the first guess, and its refusals correct that."""
+
     reasoning_field: str | None = "reasoning_content"
-    """Where it takes reasoning that is not in the journal. None if it refuses any."""
+    """The field for reasoning that the journal does not have. This is None if the upstream refuses any."""
     needs_reasoning: bool = False
-    """In every message of the assistant's."""
+    """Every assistant message must have a reasoning field."""
     needs_words: bool = False
-    """To it, empty reasoning is none."""
-    refused: set[tuple[str, str]] = field(default_factory=set)
-    """RequestFields that toolspeak had added, each with its value."""
-
-    @classmethod
-    def of(cls, provider: Provider) -> "Habits":
-        field = None if provider == "openrouter" else "reasoning_content"
-        return cls(field, provider in ("deepseek", "moonshot"), provider == "moonshot")
+    """That field must not be empty."""
+    refused: frozenset[tuple[str, str]] = frozenset()
+    """The fields that toolspeak added and the upstream refused, each with the `repr` of its value."""
 
 
-@dataclass
-class UpstreamModel:
+@dataclass(frozen=True)
+class ProviderProfile:
+    spell_thinking: Callable[[Thinking, Json], Json]
+    """Makes the request fields that ask for this thinking, given the request's template variables."""
+    own_thinking_object: str | None = None
+    """The one thinking field of a Chat client that is passed on, if its value is an object. None passes on all."""
+    knows_thinking: bool = True
+    """If this is false, a Chat client's own thinking fields are trusted, and none are added to them."""
+    takes_reasoning_budget: bool = False
+    prefill_fields: Mapping[str, bool] = field(default_factory=dict)
+    """What marks the last assistant message as one that the model is to continue."""
+    quirks: Quirks = field(default_factory=Quirks)
+    takes_image_urls: bool = True
+    serves_kimi: bool = False
+    """All of its models need call ids in Kimi's form."""
+    has_ollamas_api: bool = False
+    is_an_engine: bool = False
+    """toolspeak could drive this server with --engine."""
+    names: tuple[str, ...] = ()
+    """The provider is recognised by one of these, in its host name or in a model's `owned_by`."""
+    listing_key: str = ""
+    """A key that only this provider has in the entries of its model list."""
+
+
+def _is_on(thinking: Thinking) -> bool:
+    return thinking.enabled is not False
+
+
+def _usual_effort(thinking: Thinking) -> str | None:
+    """Return the effort in OpenAI's words, which have no "max"."""
+    if not _is_on(thinking):
+        return None
+    return "high" if thinking.effort == "max" else thinking.effort
+
+
+def _as_switch(thinking: Thinking, _: Json) -> Json:
+    return {"thinking": {"type": "enabled" if _is_on(thinking) else "disabled"}}
+
+
+def _as_switch_and_effort(thinking: Thinking, variables: Json) -> Json:
+    fields = _as_switch(thinking, variables)
+    if thinking.effort and _is_on(thinking):
+        fields["reasoning_effort"] = "high" if thinking.effort == "medium" else thinking.effort
+    return fields
+
+
+def _as_reasoning_object(thinking: Thinking, _: Json) -> Json:
+    if thinking.budget and _is_on(thinking):
+        return {"reasoning": {"max_tokens": thinking.budget}}
+    effort = _usual_effort(thinking)
+    return {"reasoning": {"effort": effort} if effort else {"enabled": _is_on(thinking)}}
+
+
+def _as_think(thinking: Thinking, _: Json) -> Json:
+    return {"think": _usual_effort(thinking) or _is_on(thinking)}
+
+
+def _as_template_variables(thinking: Thinking, variables: Json) -> Json:
+    said: Json = {"enable_thinking": _is_on(thinking), "thinking": _is_on(thinking)}
+    if effort := _usual_effort(thinking):
+        said["reasoning_effort"] = effort
+    return {"chat_template_kwargs": said | variables}
+
+
+def _as_effort(thinking: Thinking, _: Json) -> Json:
+    effort = _usual_effort(thinking) if _is_on(thinking) else "none"
+    return {"reasoning_effort": effort} if effort else {}
+
+
+ENGINE = ProviderProfile(
+    _as_template_variables,
+    takes_image_urls=False,  # An engine would fetch the image from inside the operator's network.
+    is_an_engine=True,
+    names=("llamacpp", "llama-swap", "vllm", "sglang"),
+)
+OPENROUTER = ProviderProfile(
+    _as_reasoning_object,
+    own_thinking_object="reasoning",
+    takes_reasoning_budget=True,
+    quirks=Quirks(reasoning_field=None),
+    names=("openrouter",),
+    listing_key="canonical_slug",
+)
+DEEPSEEK = ProviderProfile(
+    _as_switch_and_effort,
+    own_thinking_object="thinking",
+    prefill_fields={"prefix": True},
+    quirks=Quirks(needs_reasoning=True),
+    names=("deepseek",),
+)
+MOONSHOT = ProviderProfile(
+    _as_switch,  # Moonshot refuses an effort beside the switch.
+    own_thinking_object="thinking",
+    prefill_fields={"partial": True},
+    quirks=Quirks(needs_reasoning=True, needs_words=True),
+    serves_kimi=True,
+    names=("moonshot",),
+)
+OLLAMA = ProviderProfile(_as_think, own_thinking_object="", takes_image_urls=False, has_ollamas_api=True)
+OTHER = ProviderProfile(_as_effort, knows_thinking=False)
+_HOSTED = (OPENROUTER, DEEPSEEK, MOONSHOT)
+
+
+def provider_of(host: str, card: Json) -> ProviderProfile:
+    """Recognise a provider by its host name and by one entry of its model list, which may be empty."""
+    owner = card.get("owned_by")
+    if owner in ENGINE.names:
+        return ENGINE
+    # A reseller also lists a model's maker as its owner, but it puts a slash in the model's id.
+    words = [*host.split("."), owner] if "/" not in card.get("id", "") else host.split(".")
+    for profile in _HOSTED:
+        if (profile.listing_key and profile.listing_key in card) or any(name in words for name in profile.names):
+            return profile
+    return OTHER
+
+
+@dataclass(frozen=True)
+class UpstreamProfile:
+    """All that a turn needs to know about its model on an upstream."""
+
     name: str
-    """For clients."""
+    """The name that clients see."""
     id: str
-    """For the upstream."""
-    upstream: Upstream
-    provider: Provider
-    habits: Habits
+    """The name that the upstream has for the model."""
+    provider: ProviderProfile = OTHER
     format: Format | None = None
     context: int | None = None
     no_vision_reason: str = ""
@@ -48,6 +161,5 @@ class UpstreamModel:
 
     @property
     def is_kimi(self) -> bool:
-        if self.format and self.format.name.startswith("kimi"):
-            return True
-        return self.provider == "moonshot" or bool(re.search("kimi", self.id, re.IGNORECASE))
+        has_kimis_format = self.format is not None and self.format.name.startswith("kimi")
+        return has_kimis_format or self.provider.serves_kimi or "kimi" in self.id.lower()

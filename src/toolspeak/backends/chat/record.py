@@ -1,90 +1,58 @@
-"""A turn over an upstream, as the recorder sees it."""
+"""Puts the texts of a turn over an upstream into the form that the journal keeps."""
 
 import json
+from collections.abc import Sequence
 
-from toolspeak.backends.chat.protocol import ChatResponse
-from toolspeak.backends.chat.turn import ChatTurn
+from toolspeak.backends.chat.attempt import ChatAttempt
+from toolspeak.backends.chat.fields import RequestFields
+from toolspeak.backends.chat.providers import UpstreamProfile
+from toolspeak.backends.chat.response import ChatResponse
 from toolspeak.conversation import Request
-from toolspeak.events import fold
+from toolspeak.events import Diagnostic, Message
 from toolspeak.formats import GENERIC, is_built_in, name_of
 from toolspeak.formats.description import Format
-from toolspeak.journal.record import AssistantTurn, Details, Setting, WrittenTurn
-from toolspeak.turns.progress import TurnProgress, TurnTexts, readable_tools
+from toolspeak.journal.record import AssistantTurn, Details, Setting
 
 _SAMPLERS = ("temperature", "top_p", "top_k", "min_p", "seed")
 
 
-class UpstreamAccount:
-    def __init__(self, turn: ChatTurn) -> None:
-        self._turn = turn
-
-    @property
-    def request(self) -> Request:
-        return self._turn.request
-
-    def standing(self) -> TurnProgress:
-        turn = self._turn
-        answer = turn.answers[-1] if turn.answers else ChatResponse()
-        is_in_a_call = answer.calls or any(note.kind == "cut-call" for note in turn.notes)
-        has_reached_the_limit = turn.limit and turn.usage.completion_tokens >= turn.limit * 0.9
-        temperature = self._sampling().get("temperature")
-        return TurnProgress(
-            usage=turn.usage,
-            writing="call"
-            if is_in_a_call
-            else "content"
-            if any(answer.content)
-            else "reasoning"
-            if answer.reasoning
-            else "",
-            first_token_at=turn.first_token_at,
-            knows_cache=answer.knows_cache,
-            diagnostics=turn.diagnostics,
-            finished=turn.finished,
-            limit=turn.limit,
-            limit_of="engine" if not has_reached_the_limit else "client" if turn.request.max_tokens else "gateway",
-            context=turn.model.context,
-            temperature=temperature.value if temperature else None,
-        )
-
-    def texts(self) -> TurnTexts:
-        turn, attempt = self._turn, self._turn.attempt
-        sent = turn.finished.message if turn.finished else fold(turn.outgoing.sent, "eos")
-        has_native_calls = any(answer.calls for answer in turn.answers)
-        format = GENERIC if has_native_calls else attempt.text.format if attempt else turn.model.format or GENERIC
-        *earlier, last = [_as_one_text(answer, format) for answer in turn.answers] or [""]
-        has_lone_closer = attempt and attempt.text.starts_in == "reasoning" and not turn.answer.reasoning
-        details = Details(
-            format=format.name if is_built_in(format) else name_of(format),
-            starts_in="reasoning" if has_lone_closer else "content",
-            stop=attempt.stop if attempt else "length",
-            output=last,
-            delivered=AssistantTurn(sent.reasoning, sent.content, sent.tool_calls),
-            diagnostics=turn.diagnostics,
-            sampling=self._sampling(),
-            attempts=earlier,
-        )
-        own_calls, own_fields = (attempt.own_calls, attempt.own_fields) if attempt else ({}, {})
-        written = WrittenTurn(sent.reasoning, sent.content, sent.tool_calls, own_calls, turn.model.author, own_fields)
-        return TurnTexts(details, written, turn.question.prompt, readable_tools(turn.request))
-
-    def close(self) -> None:
-        """Its diagnostics are whole at all times."""
-
-    def _sampling(self) -> dict[str, Setting]:
-        fields, asked = self._turn.question.fields, self.request.sampling.chosen
-        sent = {name: value for name, value in (fields.optional | fields.needed).items() if name in _SAMPLERS}
-        return {
-            name: Setting(value, "request" if asked.get(name) == value else "option") for name, value in sent.items()
-        }
+def details_of(
+    model: UpstreamProfile,
+    attempts: Sequence[ChatAttempt],
+    sent: Message,
+    diagnostics: list[Diagnostic],
+    sampling: dict[str, Setting],
+) -> Details:
+    response, text = attempts[-1].response, attempts[-1].text
+    has_native_calls = any(attempt.response.calls for attempt in attempts)
+    format = GENERIC if has_native_calls else text.format if text else model.format or GENERIC
+    *earlier, last = [_as_one_text(attempt.response, format) for attempt in attempts]
+    has_lone_closer = text and text.starts_in == "reasoning" and not response.reasoning
+    return Details(
+        format=format.name if is_built_in(format) else name_of(format),
+        starts_in="reasoning" if has_lone_closer else "content",
+        stop=response.stop or "length",
+        output=last,
+        delivered=AssistantTurn(sent.reasoning, sent.content, sent.tool_calls),
+        diagnostics=diagnostics,
+        sampling=sampling,
+        attempts=earlier,
+    )
 
 
-def _as_one_text(answer: ChatResponse, format: Format) -> str:
+def sampling_of(fields: RequestFields, request: Request) -> dict[str, Setting]:
+    """Return the sampler settings that the upstream is sent, each with its source."""
+    asked = request.sampling.chosen
+    sent = {name: value for name, value in (fields.optional | fields.needed).items() if name in _SAMPLERS}
+    return {name: Setting(value, "request" if asked.get(name) == value else "option") for name, value in sent.items()}
+
+
+def _as_one_text(response: ChatResponse, format: Format) -> str:
     """For people and for cases: what the upstream took apart is put back into this format's markup."""
-    block, reasoning, content = format.reasoning, "".join(answer.reasoning), "".join(answer.content)
-    closer = block.closing if content or answer.calls else ""
+    block, reasoning, content = format.reasoning, "".join(response.reasoning), "".join(response.content)
+    closer = block.closing if content or response.calls else ""
     calls = (
         f'<tool_call>\n{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}\n</tool_call>'
-        for call in answer.calls
+        for call in response.calls
     )
     return (reasoning and block.opener + reasoning + closer) + content + "\n".join(calls)

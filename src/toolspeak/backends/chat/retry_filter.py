@@ -42,8 +42,9 @@ class RetryFilter:
             content = _unless_said(earlier, content, "" if has_calls else _BETWEEN + content.lstrip())
         elif not content_sent and text.reasoning:
             content = content.lstrip("\n")
-        pieces: list[TextDelta] = [ReasoningDelta(reasoning)] * bool(reasoning.strip())
-        pieces += [ContentDelta(content)] * bool(content.strip() or (content and content_sent and not has_calls))
+        pieces: list[TextDelta] = [ReasoningDelta(reasoning)] if reasoning.strip() else []
+        if content.strip() or (content and content_sent and not has_calls):
+            pieces.append(ContentDelta(content))
         self.sent += pieces
         return pieces
 

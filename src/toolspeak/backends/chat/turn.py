@@ -1,175 +1,215 @@
-"""Decides what happens in one turn over an upstream. Like `turns.turn` it does no I/O:
+"""A turn over an upstream. It implements `toolspeak.turns.loop.Turn`, and does no I/O.
 
-    while body := turn.next_body():
-        ... turn.read(piece) for each of the upstream's, which also fills in turn.answer
-        ... or turn.recover(error)
-        turn.end_attempt()
-    turn.conclude()
-
-Nothing can be continued from a prefix here. A faulty attempt becomes history, and the model is told its fault.
+An upstream cannot continue from a prefix. So a faulty attempt becomes part of the history, the model is told what was
+wrong with it, and the upstream is asked again.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from msgspec import structs
 
-from toolspeak.backends.chat.attempt import Attempt, judged
-from toolspeak.backends.chat.extraction import Rescue, Rescued
-from toolspeak.backends.chat.gate import Gate, markers_of
-from toolspeak.backends.chat.protocol import ChatResponse, Json, UnreadableCallError, UpstreamRefusedError
-from toolspeak.backends.chat.providers import UpstreamModel
+from toolspeak.backends.chat.attempt import ChatAttempt
+from toolspeak.backends.chat.extraction import Rescue
+from toolspeak.backends.chat.fields import output_limit
+from toolspeak.backends.chat.protocol import (
+    ChatOutput,
+    Json,
+    Stopped,
+    UnreadableCallError,
+    Upstream,
+    UpstreamRefusedError,
+    UsageReport,
+)
+from toolspeak.backends.chat.providers import Quirks, UpstreamProfile
+from toolspeak.backends.chat.record import details_of, sampling_of
 from toolspeak.backends.chat.request import ChatRequestBuilder
 from toolspeak.backends.chat.retry_filter import RetryFilter
-from toolspeak.conversation import ChatMessage, Finished, ReplyEvent, Request, Started, Usage
-from toolspeak.errors import ModelError, StalledError
-from toolspeak.events import CallEvent, ContentDelta, Diagnostic, DiagnosticKind, TextDelta, fold
-from toolspeak.formats import FORMATS
-from toolspeak.turns import repetition, review
-from toolspeak.turns.progress import measured_timings
+from toolspeak.conversation import ChatMessage, Finished, Planned, ReplyEvent, Request, Usage
+from toolspeak.errors import ToolspeakError
+from toolspeak.events import CallEvent, Diagnostic, Stop, fold
+from toolspeak.journal.record import WrittenTurn
+from toolspeak.turns import repetition
+from toolspeak.turns.progress import TurnProgress, TurnTexts, measured_timings
+from toolspeak.turns.review import review
 from toolspeak.turns.settings import TurnSettings
-
-_BUILT_IN = tuple(FORMATS.values())
+from toolspeak.turns.verdict import Fail, Retry, RetryBudget, decide
 
 
 class ChatTurn:
-    def __init__(self, model: UpstreamModel, request: Request, settings: TurnSettings) -> None:
-        self.model = model
+    receive_may_block = False
+
+    def __init__(
+        self,
+        model: UpstreamProfile,
+        upstream: Upstream,
+        request: Request,
+        settings: TurnSettings,
+        quirks: Quirks,
+        remember: Callable[[Quirks], None],
+    ) -> None:
+        """`remember` is given the quirks at the end of the turn, if the turn has learned something new."""
         self.request = request
-        self.limit = request.max_tokens or settings.max_tokens
-        self.question = ChatRequestBuilder(model, request, settings)
-        self.outgoing = RetryFilter()
-        self.notes = repetition.repeated_calls(request.history)
-        self.answers: list[ChatResponse] = []
-        self.attempt: Attempt | None = None
-        """The last one, once it has ended."""
-        self.finished: Finished | None = None
-        self.first_token_at: float | None = None
-        self._began_at = time.time()
-        self._retries = settings.retries
-        self._later: list[ChatMessage] = []
-        self._is_over = False
-        self._has_started = False
-        self._unreadable = ""
-        tools = () if request.tool_choice.mode == "none" else request.tools
+        self.is_listening = True
+        self._model = model
+        self._limit = output_limit(request, settings)
+        self._guards_loops = settings.guards_loops(request)
+        self._builder = ChatRequestBuilder(model, upstream, quirks, request, settings)
+        self._known_quirks = self._accepted_quirks = quirks
+        self._remember = remember
+        self._budget = RetryBudget(settings.retries)
+        self._retry_filter = RetryFilter()
+        self._diagnostics = repetition.repeated_calls(request.history)
+        tools = request.recognized_tools
         self._rescue = Rescue(
             model.format, tools, bool(tools) and not (request.answer_format or request.answer_grammar)
         )
+        self._attempt = ChatAttempt(request, self._rescue)
+        self._earlier_attempts: list[ChatAttempt] = []
+        self._added_history: list[ChatMessage] = []
+        self._has_output = False
+        """Whether the upstream has sent anything in the current attempt."""
+        self._began_at = time.time()
+        self._first_token_at: float | None = None
+        self._stop: Stop = "length"
+        self._calls: Sequence[CallEvent] = ()
+        self._finished: Finished | None = None
 
     @property
-    def answer(self) -> ChatResponse:
-        return self.answers[-1]
+    def planned(self) -> Planned:
+        return Planned("reasoning" if self.request.thinking.enabled else "content")
 
     @property
-    def usage(self) -> Usage:
-        """Of all attempts, since each is paid for."""
-        each = (structs.astuple(answer.usage or Usage(0, 0, answer.events)) for answer in self.answers)
+    def progress(self) -> TurnProgress:
+        response, usage = self._attempt.response, self._paid_usage
+        is_in_a_call = response.calls or any(note.kind == "cut-call" for note in self._diagnostics)
+        # An upstream does not say whether it stopped at our limit or at one of its own.
+        is_at_our_limit = self._limit is not None and usage.completion_tokens >= self._limit * 0.9
+        temperature = sampling_of(self._builder.fields, self.request).get("temperature")
+        return TurnProgress(
+            usage=usage,
+            writing="call"
+            if is_in_a_call
+            else "content"
+            if response.content
+            else "reasoning"
+            if response.reasoning
+            else "",
+            first_token_at=self._first_token_at,
+            knows_cache=response.knows_cache,
+            diagnostics=self._all_diagnostics,
+            finished=self._finished,
+            limit=self._limit,
+            limit_of="engine" if not is_at_our_limit else "gateway" if self.request.max_tokens is None else "client",
+            context=self._model.context,
+            temperature=temperature.value if temperature else None,
+        )
+
+    def next_attempt(self) -> Json | None:
+        if self._attempt.response.stop:
+            if not self._review():
+                return None
+            self._earlier_attempts.append(self._attempt)
+            self._attempt, self._has_output = ChatAttempt(self.request, self._rescue), False
+            self._retry_filter.next_attempt()
+        return self._builder.body(self._added_history, self._paid_usage.completion_tokens)
+
+    def receive(self, output: ChatOutput) -> Sequence[ReplyEvent]:
+        self._has_output = True
+        if self._limit == 0:
+            return self._read_without_output(output)
+        passed = self._attempt.read(output)
+        if not self._first_token_at and self._attempt.response.has_tokens:
+            self._first_token_at = time.time()
+        return self._retry_filter.live(passed) if self.request.reporting.stream else ()
+
+    def recover(self, error: ToolspeakError) -> None:
+        if isinstance(error, UnreadableCallError):
+            self._attempt.end_on_an_unreadable_call(str(error))
+        elif self._has_output or not (isinstance(error, UpstreamRefusedError) and self._builder.adapt_to(error)):
+            raise error
+
+    def end_attempt(self) -> Sequence[ReplyEvent]:
+        if (response := self._attempt.response).stop:
+            quirks = self._builder.quirks
+            if response.reasoning_field and quirks.reasoning_field:
+                quirks = replace(quirks, reasoning_field=response.reasoning_field)
+            self._accepted_quirks = quirks
+        return ()
+
+    def finish(self) -> list[ReplyEvent]:
+        attempt, paid = self._attempt, self._paid_usage
+        assert attempt.text
+        rest = self._retry_filter.rest(attempt.text, bool(self._calls))
+        message = fold([*self._retry_filter.sent, *self._calls], self._stop)
+        # Agents judge by `prompt_tokens` when to compact, so they are told the size of their own prompt, once.
+        first = [*self._earlier_attempts, attempt][0].response.usage
+        usage = structs.replace(paid, prompt_tokens=first.prompt_tokens, cached_tokens=first.cached_tokens)
+        timings = measured_timings(usage, self._began_at, self._first_token_at, time.time())
+        if not self._earlier_attempts:
+            timings |= attempt.response.timings
+        self._finished = Finished(structs.replace(message, diagnostics=self._all_diagnostics), usage, timings=timings)
+        return [*rest, *self._calls, self._finished]
+
+    def close(self) -> None:
+        if self._accepted_quirks != self._known_quirks:
+            self._remember(self._accepted_quirks)
+
+    def texts(self) -> TurnTexts:
+        attempt = self._attempt
+        sent = self._finished.message if self._finished else fold(self._retry_filter.sent, "eos")
+        sampling = sampling_of(self._builder.fields, self.request)
+        details = details_of(self._model, [*self._earlier_attempts, attempt], sent, self._all_diagnostics, sampling)
+        written = WrittenTurn(
+            sent.reasoning, sent.content, sent.tool_calls, attempt.own_calls, self._model.author, attempt.own_fields
+        )
+        return TurnTexts(details, written, self._builder.prompt)
+
+    @property
+    def _paid_usage(self) -> Usage:
+        each = (structs.astuple(attempt.response.usage) for attempt in (*self._earlier_attempts, self._attempt))
         return Usage(*map(sum, zip(*each, strict=True)))
 
     @property
-    def diagnostics(self) -> list[Diagnostic]:
-        return [*self.question.notes, *self.notes]
+    def _all_diagnostics(self) -> list[Diagnostic]:
+        return [*self._builder.notes, *self._diagnostics]
 
-    def next_body(self) -> Json | None:
-        if self._is_over:
-            return None
-        markers = markers_of((self.model.format,) if self.model.format else _BUILT_IN)
-        self._thoughts, self._content = Gate(markers, "reasoning"), Gate(markers, "content", self._rescue.bare_calls)
-        self.outgoing.next_attempt()
-        body = self.question.body(self._later, self.usage.completion_tokens)
-        self.answers.append(ChatResponse())
-        self.attempt, self._unreadable = None, ""
-        return body
+    def _read_without_output(self, output: ChatOutput) -> Sequence[ReplyEvent]:
+        """With a limit of 0 the upstream was asked for one token, which is neither sent nor counted."""
+        if isinstance(output, Stopped):
+            self._attempt.read(Stopped("length"))
+        elif isinstance(output, UsageReport) and output.usage:
+            usage = Usage(output.usage.prompt_tokens, output.usage.cached_tokens)
+            self._attempt.read(structs.replace(output, usage=usage))
+        return ()
 
-    def read(self, piece: TextDelta | None) -> Sequence[ReplyEvent]:
-        passed: Sequence[TextDelta] = ()
-        if isinstance(piece, ContentDelta):
-            passed = self._content.passed(piece)
-            # An answer that has a format to fit may have to be asked for again.
-            if self.request.answer_format:
-                passed = [event for event in passed if not isinstance(event, ContentDelta)]
-        elif piece:
-            passed = self._thoughts.passed(piece)
-        passed = self.outgoing.live(passed) if self.request.reporting.stream else ()
-        if self.first_token_at:
-            return passed
-        if (piece and piece.text) or self.answer.calls:
-            self.first_token_at = time.time()
-        return [*self._started(), *passed]
+    def _review(self) -> bool:
+        """Return whether the upstream is to be asked again."""
+        attempt = self._attempt
+        output = attempt.output()
+        reviewed = review(output, self.request, self._guards_loops)
+        has_tokens_left = self._limit is None or self._paid_usage.completion_tokens < self._limit
+        verdict = decide(reviewed.findings, output.stop, self._budget, has_tokens_left)
+        if isinstance(verdict, Retry):
+            self._prepare_to_ask_again(verdict, reviewed.calls)
+            return True
+        self._diagnostics += [
+            *attempt.diagnostics,
+            *(structs.replace(note, offset=None) for note in reviewed.diagnostics),
+        ]
+        if isinstance(verdict, Fail):
+            raise verdict.error
+        self._stop, self._calls = verdict.stop, reviewed.calls
+        return False
 
-    def recover(self, error: UpstreamRefusedError | UnreadableCallError) -> None:
-        """Raises if the turn cannot go on."""
-        if isinstance(error, UnreadableCallError):
-            self.answer.stop, self.answer.calls, self._unreadable = "eos", [], str(error)
-        elif self.answer.events or not self.question.can_do_otherwise(error):
-            raise error
-        else:
-            self.answers.pop()
-
-    def end_attempt(self) -> None:
-        """This parses and checks, which may be slow. Raises if the turn can be neither delivered nor put right."""
-        if len(self.answers) <= self._times_asked_again:
-            return  # The request was refused, and is sent again in another form.
-        self.question.was_accepted()
-        answer = self.answer
-        if answer.reasoning_field and self.model.habits.reasoning_field:
-            self.model.habits.reasoning_field = answer.reasoning_field
-        attempt = self.attempt = judged(answer, self._text_of(answer), self.request)
-        if self._unreadable:
-            attempt.findings = [review.broken_call(f"the upstream could not read it ({self._unreadable})", 0)]
-        faults = [finding.message for finding in attempt.findings if finding.kind != "unchecked"]
-        if attempt.is_stalled:
-            faults = ["it ended with no answer and no call"]
-        has_tokens_left = not self.limit or self.usage.completion_tokens < self.limit
-        if faults and attempt.stop == "eos" and has_tokens_left and self._times_asked_again < self._retries:
-            self._ask_again(attempt, "; ".join(faults))
-        else:
-            self._settle(attempt)
-
-    def conclude(self) -> list[ReplyEvent]:
-        attempt, usage, now = self.attempt, self.usage, time.time()
-        assert attempt
-        events: list[TextDelta | CallEvent] = [*self.outgoing.rest(attempt.text, bool(attempt.calls))]
-        calls = [CallEvent(call, 0) for call in attempt.calls]
-        message = structs.replace(fold([*self.outgoing.sent, *calls], attempt.stop), diagnostics=self.diagnostics)
-        first_token_at = self.first_token_at or now
-        timings = measured_timings(usage, first_token_at - self._began_at, now - first_token_at)
-        self.finished = Finished(message, usage, timings=timings | (self.answer.timings if not self._later else {}))
-        return [*self._started(), *events, *calls, self.finished]
-
-    @property
-    def _times_asked_again(self) -> int:
-        return sum(entry.role == "assistant" for entry in self._later)
-
-    def _started(self) -> list[Started]:
-        had_started, self._has_started = self._has_started, True
-        return [] if had_started else [Started(Usage())]
-
-    def _text_of(self, answer: ChatResponse) -> Rescued:
-        assert answer.stop
-        reasoning, content = "".join(answer.reasoning), "".join(answer.content)
-        if self._content.saw_markup or (self._thoughts.saw_markup and not content.strip()) or answer.stop == "length":
-            return self._rescue.read(reasoning, content, answer.stop, bool(answer.calls))
-        return Rescued(reasoning, content)
-
-    def _ask_again(self, attempt: Attempt, fault: str) -> None:
-        faulty = [note.text for note in attempt.notes if note.kind == "broken-call"]
-        faulty += [f"{call.name}({call.arguments})" for call in attempt.calls]
-        kind: DiagnosticKind = "stall" if attempt.is_stalled else "retry"
-        self.notes.append(Diagnostic(kind, f"{fault}; the model was asked again", "\n".join(faulty)))
-        self._later += attempt.told(fault)
-        guesses = {finding.guess for finding in attempt.findings if finding.guess}
+    def _prepare_to_ask_again(self, retry: Retry, events: Sequence[CallEvent]) -> None:
+        self._budget = self._budget.after(retry)
+        calls, fault = [event.call for event in events], "; ".join(finding.message for finding in retry.findings)
+        discarded = [note.text for note in self._attempt.diagnostics if note.kind == "broken-call"]
+        discarded += [f"{call.name}({call.arguments})" for call in calls]
+        message, is_a_stall = f"{fault}; the model was asked again", retry.findings[0].kind == "stall"
+        self._diagnostics.append(Diagnostic("stall" if is_a_stall else "retry", message, "\n".join(discarded)))
+        self._added_history += self._attempt.as_history(calls, fault)
+        guesses = {finding.guess for finding in retry.findings if finding.guess}
         self._rescue = replace(self._rescue, confirmed={*self._rescue.confirmed, *guesses})
-
-    def _settle(self, attempt: Attempt) -> None:
-        self._is_over, attempts = True, self._times_asked_again + 1
-        self.notes += attempt.notes
-        for finding in attempt.findings:
-            if finding.kind in ("invalid-call", "invalid-answer", "unchecked"):
-                self.notes.append(Diagnostic(finding.kind, finding.message))
-        if fatal := next((finding for finding in attempt.findings if finding.fatal), None):
-            raise ModelError(f"{fatal.message} (attempts: {attempts})")
-        if attempt.is_stalled:
-            # An empty reply makes agents exit as if they were done; an error makes them ask again.
-            raise StalledError(f"the turn ended with no answer and no call (attempts: {attempts})")

@@ -1,129 +1,163 @@
-"""One engine's address: waits for it, restarts it if it is ours, and keeps a backend for each model that it has."""
+"""An engine as a backend. It waits for the engine, restarts one that toolspeak started, and tracks its models."""
 
 import asyncio
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import partial
+from time import monotonic
+from typing import Any
 
-from toolspeak.backends.engine.adapters.discovery import Listed, list_models
+from toolspeak.backends.engine.adapters.discovery import ModelEndpoint, list_models
 from toolspeak.backends.engine.child.process import ChildEngine
 from toolspeak.backends.engine.health import HealthMonitor
-from toolspeak.backends.engine.loader import Backend, Serving
+from toolspeak.backends.engine.loader import ModelLoader
+from toolspeak.backends.engine.model import EngineModel
+from toolspeak.backends.engine.protocol import Engine
 from toolspeak.backends.engine.warming import CacheWarmer
+from toolspeak.backends.options import BackendConfig
+from toolspeak.backends.protocol import Health, ProxyTarget, openai_target, wait_until_up
 from toolspeak.backends.transport import LONGEST_CHECK, Transport
 from toolspeak.concurrency import SingleFlight
-from toolspeak.errors import EngineUnavailableError, SetupError, ToolspeakError
+from toolspeak.errors import EngineUnavailableError, ToolspeakError
+from toolspeak.journal.record import Problem
+from toolspeak.models.info import ModelInfo
 
 log = logging.getLogger("toolspeak")
 
-_REPORT_EVERY = 10
 _LONGEST_PAUSE = 60
 
 
-@dataclass(frozen=True)
-class Servings:
-    default: Serving
-    by_name: Mapping[str, Serving]
-    only: str | None = None
-    """Where the address has several models, serve just this one."""
+class EngineBackend:
+    """Implements `toolspeak.backends.protocol.Backend`."""
 
-    def of(self, listed: Listed, is_alone: bool) -> Serving:
-        for name in (listed.name, *listed.aliases):
-            if name in self.by_name:
-                own = self.by_name[name]
-                return replace(own, options=replace(own.options, file=self.default.options.file))
-        return self.default if is_alone else self.of_any
-
-    @property
-    def of_any(self) -> Serving:
-        return replace(self.default, options=replace(self.default.options, name=None))
-
-
-class Host:
-    def __init__(self, client: Transport, servings: Servings, child: ChildEngine | None = None) -> None:
-        self.client = client
-        self.backends: list[Backend] = []
-        """As of the last time that the engine answered."""
-        self.warming = CacheWarmer()
-        self.monitor = HealthMonitor(client)
-        self._servings = servings
+    def __init__(self, transport: Transport, config: BackendConfig, child: ChildEngine | None = None) -> None:
+        self.transport = transport
+        self._config = config
         self._child = child
+        self._loaders: dict[str, ModelLoader] = {}
+        """One for each model that the engine had when it last answered, by the model's id."""
+        self._warmer = CacheWarmer()
+        self._monitor = HealthMonitor(transport)
         self._is_up = False
         self._has_started = False
         self._listing = SingleFlight(self._list_again)
         self._watchers: list[asyncio.Task[None]] = []
 
-    async def refresh(self) -> None:
-        """Raises if the engine could not serve a request now. No model is loaded or woken."""
-        if not self._is_up:
-            raise EngineUnavailableError(
-                "the model is still loading" if self._child else f"{self.client.name} is absent or still loading"
-            )
-        await self._listing.result()
+    @property
+    def known_models(self) -> Sequence[ModelInfo]:
+        return [loader.info for loader in self._loaders.values()]
 
-    async def start(self) -> None:
+    @property
+    def problems(self) -> Sequence[Problem]:
+        return self._monitor.problems
+
+    async def start(self, waits_for_server: bool) -> None:
         if self._child:
             await self._start_child(self._child)
             self._watchers.append(asyncio.create_task(self._supervise(self._child)))
         else:
-            await self._wait_until_up()
-        self._watchers.append(asyncio.create_task(self.monitor.keep()))
+            await wait_until_up(self._come_up, waits_for_server)
+        self._watchers.append(asyncio.create_task(self._monitor.watch()))
         self._has_started = True
 
     async def close(self) -> None:
         for watcher in self._watchers:
             watcher.cancel()
             await asyncio.wait([watcher])
-        await self.warming.close()
-        await asyncio.gather(self._listing.cancel(), *(backend.close() for backend in self.backends))
-        await self.client.close()
+        await self._warmer.close()
+        await asyncio.gather(self._listing.cancel(), *(loader.close() for loader in self._loaders.values()))
+        await self.transport.close()
         if self._child:
             await self._child.stop()
 
-    async def is_frozen(self, asked_at: float) -> bool:
-        return await self.monitor.is_frozen(asked_at)
+    async def models(self) -> Sequence[ModelInfo]:
+        if not self._is_up:
+            raise EngineUnavailableError(
+                "the model is still loading" if self._child else f"{self.transport.name} is absent or still loading"
+            )
+        await self._listing.result()
+        return self.known_models
 
-    def backend_for_unlisted(self, name: str) -> Backend | None:
+    def unlisted_model(self, name: str) -> ModelInfo | None:
         return None
 
+    async def open(self, model: ModelInfo) -> EngineModel:
+        loader = self._loader_of(model)
+        await self._warmer.wait_until_stopped()
+        loaded = await loader.load()
+        profile = loaded.profile if loaded.profile.name == model.name else replace(loaded.profile, name=model.name)
+        warm = partial(self._warmer.after, partial(self._awake_engine, loader))
+        return EngineModel(loaded.engine, profile, loader.settings, warm if loader.settings.warm_cache else None)
+
+    async def health(self) -> Health:
+        asked_at = monotonic()
+        await self.models()
+        is_frozen = await self._monitor.is_frozen(asked_at)
+        return Health(self._monitor.finding if is_frozen else "", self.transport.activity.silent_seconds)
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return self._warmer.paused()
+
+    def proxy_target(self, model: ModelInfo, path: str, body: dict[str, Any] | None) -> ProxyTarget:
+        endpoint = self._loader_of(model).endpoint
+        # llama-server takes any model name, and has routes of its own without `/v1`.
+        if endpoint.is_llama:
+            return ProxyTarget(endpoint.transport, path, body)
+        return openai_target(endpoint.transport, model, path, body)
+
     def describe(self) -> str:
-        return ", ".join(
-            backend.describe(backend.known) if backend.known else f"{backend.name} (loaded when it is asked for)"
-            for backend in self.backends
-        )
+        return ", ".join(loader.describe() for loader in self._loaders.values())
 
-    async def _list(self) -> list[Listed]:
-        return await list_models(self.client)
+    def _loader_of(self, model: ModelInfo) -> ModelLoader:
+        if model.id not in self._loaders:
+            raise EngineUnavailableError(f"{self.transport.name} no longer has the model {model.id!r}")
+        return self._loaders[model.id]
 
-    def _backend(self, listed: Listed, serving: Serving) -> Backend:
-        return Backend(listed, serving, announces=self._has_started or listed.on_demand or not listed.is_awake)
+    async def _awake_engine(self, loader: ModelLoader) -> Engine | None:
+        """Return the engine of a model, or None if using it might load or wake the model."""
+        await self.models()
+        is_there = loader in self._loaders.values() and loader.endpoint.is_awake
+        return loader.known.engine if is_there and loader.known else None
+
+    async def _come_up(self) -> None:
+        await self._adopt(await list_models(self.transport))
+        self._is_up = True
 
     async def _list_again(self) -> None:
-        try:
+        listing = None
+        with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_CHECK):
-                listing = await self._list()
-        except TimeoutError:
-            return
-        self._keep(listing)
+                listing = await list_models(self.transport)
+        if listing is not None:
+            await self._adopt(listing)
 
-    def _keep(self, listing: list[Listed]) -> None:
-        if len(listing) > 1 and (only := self._servings.only):
-            names = ", ".join(listed.name for listed in listing[:50])
-            if not (listing := [listed for listed in listing if only in (listed.name, *listed.aliases)]):
-                raise SetupError(f"{self.client.name} has no model named {only!r}, only {names}")
-        earlier = {backend.listed.name: backend for backend in self.backends}
-        self.backends = []
-        for listed in listing:
-            listed = replace(listed, arguments=self._child.arguments) if self._child else listed
-            backend = earlier.get(listed.name)
-            if not backend or backend.listed.identity != listed.identity:
-                backend = self._backend(listed, self._servings.of(listed, is_alone=len(listing) == 1))
-            backend.listed = listed
-            self.backends.append(backend)
+    async def _adopt(self, listing: Sequence[ModelEndpoint]) -> None:
+        """Keep the loaders of the models that are unchanged, and make new ones for the rest."""
+        listing, child, loaders = self._config.select(listing, self.transport.name), self._child, {}
+        for endpoint in listing:
+            endpoint = replace(endpoint, arguments=child.arguments) if child else endpoint
+            loader = self._loaders.get(endpoint.name)
+            if not loader or loader.endpoint.identity != endpoint.identity:
+                config = self._config.of(endpoint, is_alone=len(listing) == 1)
+                announces = self._has_started or endpoint.on_demand or not endpoint.is_awake
+                loader = ModelLoader(endpoint, config, child.model if child else None, announces)
+            loader.endpoint = endpoint
+            loaders[endpoint.name] = loader
+        self._loaders = loaders
+        for loader in loaders.values():
+            await loader.load_if_harmless()
 
     async def _start_child(self, child: ChildEngine) -> None:
+        await child.stop()  # An earlier try may have left its process behind.
         await child.start()
-        loading, exit_ = asyncio.create_task(self._wait_until_up()), asyncio.create_task(child.exited())
+
+        def report_loading(seconds: float) -> None:
+            log.info("Loading %s (%d s) %s", child.model.name, seconds, child.latest_line)
+
+        waiting = wait_until_up(self._come_up, True, report_loading)
+        loading, exit_ = asyncio.create_task(waiting), asyncio.create_task(child.exited())
         try:
             await asyncio.wait([loading, exit_], return_when=asyncio.FIRST_COMPLETED)
             if loading.done() and loading.exception():
@@ -142,28 +176,9 @@ class Host:
             self._is_up, pause = False, 0.1
             while failure:
                 log.error("Restarting the engine: %s", failure)
-                await child.stop()
                 await asyncio.sleep(pause)
                 try:
                     await self._start_child(child)
                     failure = None
                 except ToolspeakError as error:
                     failure, pause = error, min(pause * 4, _LONGEST_PAUSE)
-
-    async def _wait_until_up(self) -> None:
-        clock = asyncio.get_running_loop().time
-        began = report_at = clock()
-        while not self._is_up:
-            try:
-                self._keep(await self._list())
-                for backend in self.backends:
-                    await backend.loaded_if_harmless()
-                self._is_up = True
-            except EngineUnavailableError as reason:
-                if clock() >= report_at:
-                    report_at += _REPORT_EVERY
-                    if child := self._child:
-                        log.info("Loading %s (%d s) %s", child.model.name, clock() - began, child.latest_line)
-                    else:
-                        log.info("Waiting (%d s): %s", clock() - began, reason)
-                await asyncio.sleep(0.1 if clock() - began < 10 else 1)

@@ -53,7 +53,7 @@ class HealthMonitor:
         self._was_frozen = is_frozen
         return is_frozen
 
-    async def keep(self) -> None:
+    async def watch(self) -> None:
         activity, report_at = self._transport.activity, LONG_SILENCE
         while True:
             await asyncio.sleep(CHECK_EVERY)

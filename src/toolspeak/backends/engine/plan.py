@@ -3,7 +3,7 @@
 import random
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import structs
 
@@ -14,7 +14,6 @@ from toolspeak.backends.engine.profile import ModelProfile
 from toolspeak.backends.engine.protocol import Generation
 from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.conversation import Planned, Request, Sampling
-from toolspeak.cpu_budget import OverBudgetError, cpu_limit
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic
 from toolspeak.grammar.constraint import Constraint
@@ -22,10 +21,8 @@ from toolspeak.grammar.structural_tag import structural_tag
 from toolspeak.grammar.turn_shape import Start
 from toolspeak.parsing.calls import Guess
 from toolspeak.parsing.parser import StreamParser
-from toolspeak.schemas.document import digest, tidy
 from toolspeak.turns.settings import TurnSettings
 
-TIDY_SECONDS = 1
 _KEPT_FOR_A_REQUIRED_CALL = 4096
 _RETRY_TEMPERATURE = 0.7
 """For a model whose vendor advises none."""
@@ -40,20 +37,10 @@ class AttemptOptions:
     """The model has been here and failed, so the same seed and a low temperature would only repeat that."""
     least_temperature: float = 0
     nudge: bool = False
-    """Just one token, which may not be the end of the turn."""
-
-
-def require_readable_schemas(request: Request) -> None:
-    """Prompt, grammar and check all need them tidy, so this part alone cannot be loosened when it takes too long."""
-    digest([tool.parameters for tool in request.tools])
-    try:
-        with cpu_limit(TIDY_SECONDS):
-            for tool in request.tools:
-                _ = tool.schema
-            if request.answer_format:
-                tidy(request.answer_format.schema)
-    except OverBudgetError:
-        raise RequestError(f"the request's schemas take more than {TIDY_SECONDS} s to read, the limit") from None
+    """Ask for just one token, which is not allowed to end the turn."""
+    alone: bool = False
+    may_use_cache: bool = True
+    """These two are passed on in the `Generation`."""
 
 
 class Plan:
@@ -63,8 +50,8 @@ class Plan:
         self.model = model
         self.request = request = with_thinking_defaults(request, model, settings)
         self.settings = settings
-        self.is_live = settings.live_arguments and request.reporting.stream
-        self.ends_loops = not (settings.no_loop_guard or request.ignore_eos)
+        self.is_live = settings.live_arguments and request.reporting.stream and not request.reporting.whole_calls
+        self.guards_loops = settings.guards_loops(request)
         self.rendering = model.renderer_for(request).render(request, model.no_vision_reason)
         self.max_tokens = output_limit(model, settings) if request.max_tokens is None else request.max_tokens
         self.sampling = choose_sampling(model, settings, request.sampling, self.rendering.may_reason)
@@ -85,16 +72,22 @@ class Plan:
             "reasoning" if parser.channel == "reasoning" else self._start_outside_reasoning()
         )
         compiled = self._constraint(AttemptOptions(self.first_attempt.start or "content")).schema_rules()
-        self.allowed_tools = {tool.name: tool for tool in request.tool_choice.among(request.tools)}
         self.shortfalls = compiled.tools
         # An answer can be rewritten only if it has not gone out, so it is held when the grammar cannot vouch for it.
         self.holds_answer = bool(compiled.answer) and not self.prefilled.content.strip()
 
     @property
-    def foreseen(self) -> Planned:
+    def planned(self) -> Planned:
         if self.first_attempt.start in ("opening", "reasoning"):
             return Planned("reasoning")
         return Planned("call" if self.request.tool_choice.mode == "required" else "content")
+
+    @property
+    def limit_of(self) -> Literal["client", "gateway", "engine"]:
+        """Who set the output limit."""
+        if self.request.max_tokens is not None:
+            return "client"
+        return "engine" if self.model.facts.defaults.max_tokens and not self.settings.max_tokens else "gateway"
 
     @property
     def reasoning_budget(self) -> int:
@@ -111,7 +104,7 @@ class Plan:
 
     def new_parser(self, confirmed: Collection[Guess] = ()) -> StreamParser:
         request, rendering = self.request, self.rendering
-        tools = () if request.tool_choice.mode == "none" else request.tools
+        tools = request.recognized_tools
         bare_calls = not (request.answer_format or request.answer_grammar or rendering.prefill)
         return StreamParser(self.model.format, tools, rendering.starts_in, bare_calls, confirmed, self.is_live)
 
@@ -134,6 +127,8 @@ class Plan:
             ignore_eos=self.request.ignore_eos,
             logprobs=self.request.reporting.logprobs,
             own_fields=self.own_fields,
+            alone=attempt.alone,
+            may_use_cache=attempt.may_use_cache,
         )
 
     def _start_outside_reasoning(self) -> Start | None:

@@ -1,18 +1,29 @@
-"""Tells why an engine read again what it had read for the step before."""
+"""Explains why an engine read a prompt again, and works out what it can read ahead of the next prompt.
+
+Most templates drop the reasoning of a run of steps once the user has spoken again. The engine's cache then differs from
+the prompt at the run's first step, and everything after that point is read again. But all of that prompt except the
+user's new words is known as soon as the run has ended.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from toolspeak.backends.engine import follow_up
+from msgspec.structs import replace
+
 from toolspeak.backends.engine.plan import Plan
-from toolspeak.conversation import Usage
+from toolspeak.backends.engine.protocol import Generation
+from toolspeak.conversation import ChatMessage, Sampling, Usage
 from toolspeak.diagnosis.advice import problem
+from toolspeak.errors import RequestError
+from toolspeak.events import Message, new_id
 from toolspeak.journal.record import Problem, StoredTurn
-from toolspeak.prompt.inert import unmasked
+from toolspeak.prompt.inert import segments_and_images, unmasked
+from toolspeak.prompt.renderer import Rendering
 from toolspeak.text import shared_length
 
 _NEARLY_ALL = 0.9
-_SMALLEST_MISS = 32
+_SMALLEST_MISS, _LARGE_MISS = 32, 1000
+"""These are in tokens."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +39,13 @@ class PreviousPrompt:
         reachable = min(self.tokens, usage.prompt_tokens)
         missed = reachable - usage.cached_tokens
         # A little is read again after nearly every answer.
-        smallest = follow_up.LARGE_MISS if self.explanation == "run-rewritten" else _SMALLEST_MISS
-        if missed < smallest or (missed < follow_up.LARGE_MISS and usage.cached_tokens >= reachable * _NEARLY_ALL):
+        smallest = _LARGE_MISS if self.explanation == "run-rewritten" else _SMALLEST_MISS
+        if missed < smallest or (missed < _LARGE_MISS and usage.cached_tokens >= reachable * _NEARLY_ALL):
             return None
         return problem(self.explanation, missed=missed, prompt=usage.prompt_tokens, offset=self.shared_characters)
 
 
-def precedent_of(plan: Plan, previous: StoredTurn | None) -> PreviousPrompt | None:
+def previous_prompt(plan: Plan, previous: StoredTurn | None) -> PreviousPrompt | None:
     if not (previous and previous.prompt):
         return None
     earlier, prompt = previous.prompt.text, unmasked(plan.rendering.masked)
@@ -42,6 +53,50 @@ def precedent_of(plan: Plan, previous: StoredTurn | None) -> PreviousPrompt | No
     # What opened the answer may be written in another way once that is history.
     if len(earlier) - shared < _SMALLEST_MISS:
         return PreviousPrompt(tokens, shared, "cache-lost")
-    if follow_up.template_rewrote(plan, earlier):
+    if _template_rewrote(plan, earlier):
         return PreviousPrompt(tokens, shared, "run-rewritten")
     return PreviousPrompt(tokens, shared, "prompt-changed")
+
+
+@dataclass(frozen=True)
+class AnsweredTurn:
+    """A turn that ended with an answer and no call."""
+
+    plan: Plan
+    message: Message
+    text: str
+    """What the engine has in its cache after the prompt."""
+    prompt_tokens: int
+
+
+def read_ahead(answered: AnsweredTurn) -> Generation | None:
+    """Make a generation that reads all that a follow-up will begin with, or None if the engine has that already."""
+    plan, message, words = answered.plan, answered.message, new_id()
+    history = plan.request.history[:-1] if plan.rendering.prefill else plan.request.history
+    answer = ChatMessage("assistant", (unmasked(message.content),), unmasked(message.reasoning))
+    if not (rendering := _rendered(plan, (*history, answer, ChatMessage("user", (words,))))):
+        return None
+    # A space would be part of the user's first token.
+    known = rendering.masked.partition(words)[0].rstrip(" ")
+    cached = plan.rendering.masked + answered.text
+    if unmasked(known).startswith(unmasked(cached).rstrip()):
+        return None
+    return Generation(segments_and_images(known, rendering.images), Sampling(), 1, None, (), own_fields=plan.own_fields)
+
+
+def _template_rewrote(plan: Plan, earlier_prompt: str) -> bool:
+    """Whether the history up to the last answer is what it was, so that only the user's new message changed it."""
+    history = plan.request.history
+    answers = [index for index, entry in enumerate(history) if entry.role == "assistant"]
+    if not answers or not any(entry.role == "user" for entry in history[answers[-1] :]):
+        return False
+    before = _rendered(plan, history[: answers[-1]])
+    return before is not None and unmasked(before.masked) == earlier_prompt
+
+
+def _rendered(plan: Plan, history: tuple[ChatMessage, ...]) -> Rendering | None:
+    try:
+        request = replace(plan.request, history=history)
+        return plan.model.renderer_for(request).render(request, plan.model.no_vision_reason)
+    except RequestError:
+        return None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from toolspeak.backends.engine.protocol import Engine, ModelFacts
+from toolspeak.backends.options import ModelConfig
 from toolspeak.conversation import ChatMessage, Effort, Request, Sampling, Thinking
 from toolspeak.errors import SetupError
 from toolspeak.formats import FORMATS, GENERIC, is_built_in, name_of
@@ -23,16 +24,6 @@ from toolspeak.prompt.template import ChatTemplate, probing
 from toolspeak.prompt.traits import token_shaped_text
 
 log = logging.getLogger("toolspeak")
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    format: Format | None = None
-    template: FoundTemplate | None = None
-    template_place: str = ""
-    name: str | None = None
-    file: Path | None = None
-    """The GGUF, if toolspeak started the engine."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +60,8 @@ class ModelProfile:
         return self.renderer if uses_tools else self.plain_renderer or self.renderer
 
 
-async def load_profile(engine: Engine, options: ModelOptions) -> ModelProfile:
+async def load_profile(engine: Engine, options: ModelConfig, file: Path | None = None) -> ModelProfile:
+    """Study an engine's model. `file` is its GGUF, if toolspeak started the engine."""
     facts = await engine.facts()
     found = options.template or await asyncio.to_thread(_engines_template, facts)
     choice, in_template = await asyncio.to_thread(_study, found.source, options.format)
@@ -82,11 +74,11 @@ async def load_profile(engine: Engine, options: ModelOptions) -> ModelProfile:
         if not (options.template and options.format):
             check_vocabulary(found.source, tokens)
     except SetupError:
-        if options.template or not options.file:
+        if options.template or not file:
             raise
         # An engine that cannot parse a model's template reports a stock one instead.
-        own = await asyncio.to_thread(_own_template, options.file, found)
-        return await load_profile(engine, replace(options, template=own))
+        own = await asyncio.to_thread(_own_template, file, found)
+        return await load_profile(engine, replace(options, template=own), file)
 
     added = facts.added_tokens or found.special_tokens
     if facts.repository and not added:
@@ -107,7 +99,7 @@ async def load_profile(engine: Engine, options: ModelOptions) -> ModelProfile:
         facts = replace(
             facts, defaults=replace(facts.defaults, thinking=Thinking(seen.enabled, seen.effort, told.budget))
         )
-    places = (facts.repository or "", str(options.file or facts.weights_file), options.template_place)
+    places = (facts.repository or "", str(file or facts.weights_file), options.template_place)
     configured = await asyncio.to_thread(configured_sampling, *places)
     no_vision_reason = await engine.no_vision_reason(renderer.traits.image_placeholder)
     return ModelProfile(facts, name, format, choice.origin, renderer, plain_renderer, configured, no_vision_reason)

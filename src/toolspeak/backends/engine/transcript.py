@@ -24,10 +24,6 @@ class Transcript:
         """What the parser reads; its offsets count from here."""
         return self._prefill + self.generated
 
-    def tail(self, length: int) -> str:
-        """The end of what was generated: about that many characters, or more."""
-        return "".join(self.pieces[-length:])
-
     def cut(self, offset: int) -> str:
         """Forget everything from `offset` on, and return it."""
         self.before_each_cut.append(self.text)

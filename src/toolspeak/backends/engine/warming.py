@@ -7,9 +7,8 @@ from contextlib import aclosing, contextmanager
 from time import monotonic
 from typing import NamedTuple
 
-from toolspeak.backends.engine import follow_up
+from toolspeak.backends.engine.prefix_cache import AnsweredTurn, read_ahead
 from toolspeak.backends.engine.protocol import Engine, Generation
-from toolspeak.backends.engine.turn import EngineTurn
 from toolspeak.concurrency import in_a_thread
 from toolspeak.errors import ToolspeakError
 
@@ -22,7 +21,7 @@ _NOTICES_WITHIN = 1.5
 
 
 class _Answer(NamedTuple):
-    turn: EngineTurn
+    turn: AnsweredTurn
     awake_engine: AwakeEngine
 
 
@@ -46,9 +45,9 @@ class CacheWarmer:
             if self._waiting and not self._requests:
                 self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
 
-    def after(self, awake_engine: AwakeEngine, turn: EngineTurn) -> None:
+    def after(self, awake_engine: AwakeEngine, turn: AnsweredTurn) -> None:
         """Of answers that end together the longest counts, since agents make titles and the like on the side."""
-        if not self._waiting or turn.usage.prompt_tokens >= self._waiting.turn.usage.prompt_tokens:
+        if not self._waiting or turn.prompt_tokens >= self._waiting.turn.prompt_tokens:
             self._waiting = _Answer(turn, awake_engine)
 
     async def wait_until_stopped(self) -> None:
@@ -77,7 +76,7 @@ class CacheWarmer:
     async def _warm(self, answer: _Answer) -> None:
         turn_id = answer.turn.plan.request.id
         try:
-            if not (generation := await in_a_thread(follow_up.warming, answer.turn)):
+            if not (generation := await in_a_thread(read_ahead, answer.turn)):
                 return
             while (engine := await answer.awake_engine()) and await engine.is_busy():
                 await asyncio.sleep(1)

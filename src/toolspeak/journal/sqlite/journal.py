@@ -23,7 +23,6 @@ from toolspeak.journal.sqlite.database import Database
 
 log = logging.getLogger("toolspeak")
 
-DEFAULT_MEGABYTES = 128
 VERSION = 1
 _LIVE_FOR = 3600
 """Seconds after its last use for which a conversation is taken to go on."""
@@ -58,7 +57,7 @@ _WRITTEN_TURN = msgspec.json.Decoder(WrittenTurn)
 class SqliteJournal:
     """Implements `Journal`. With no path it is kept in memory."""
 
-    def __init__(self, path: Path | None = None, capacity: int = DEFAULT_MEGABYTES << 20) -> None:
+    def __init__(self, path: Path | None, capacity: int) -> None:
         self._capacity = capacity
         self._unwritten: dict[str, RecalledTurn] = {}
         try:

@@ -15,8 +15,7 @@ from toolspeak.errors import NotFoundError, RequestError
 from toolspeak.events import new_id
 from toolspeak.formats import format_named
 from toolspeak.journal.record import News, StoredPrompt, StoredTurn
-from toolspeak.runtime.recorder import Recorder
-from toolspeak.runtime.registry import Catalog
+from toolspeak.runtime.runtime import Runtime
 from toolspeak.server.streaming import json_response
 
 _SCRIPTS = ("main", "gateway", "store", "place", "dom", "words", "list", "rows", "chart", "turn", "welcome")
@@ -37,10 +36,10 @@ _PAGE_HEADERS = {
 
 
 class Inspection:
-    def __init__(self, recorder: Recorder, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._recorder = recorder
-        self._journal = recorder.journal
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._recorder = runtime.recorder
+        self._journal = runtime.journal
 
     def routes(self) -> list[web.RouteDef]:
         data = [
@@ -77,8 +76,8 @@ class Inspection:
             {
                 "ended": ended or News(edition, int(after), []),
                 "running": running,
-                "models": [offer.name for offer in self._catalog.offers()],
-                "problems": [problem for host in self._catalog.hosts for problem in host.monitor.problems],
+                "models": [route.name for route in self._runtime.known_routes],
+                "problems": [problem for backend in self._runtime.backends for problem in backend.problems],
             }
         )
 

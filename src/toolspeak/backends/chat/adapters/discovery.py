@@ -9,37 +9,42 @@ from yarl import URL
 from toolspeak.backends.chat.adapters.http import is_at_the_root
 from toolspeak.backends.chat.adapters.ollama import Models, contexts_in_force
 from toolspeak.backends.chat.protocol import Json
-from toolspeak.backends.chat.providers import Provider
+from toolspeak.backends.chat.providers import OLLAMA, ProviderProfile, provider_of
 from toolspeak.backends.transport import Transport
 from toolspeak.errors import EngineUnavailableError, NotFoundError, ToolspeakError
 
-_ENGINES = ("llamacpp", "llama-swap", "vllm", "sglang")
-_HOSTED: tuple[Provider, ...] = ("openrouter", "deepseek", "moonshot")
 _CONTEXT_FIELDS = ("context_length", "context_window", "max_model_len", "max_context_length", "n_ctx")
 
 
 @dataclass(frozen=True)
-class Offered:
+class ListedModel:
+    """One model in an upstream's listing."""
+
     id: str
-    provider: Provider
+    provider: ProviderProfile
     context: int | None = None
     supports_images: bool | None = None
     """None if the upstream does not say."""
     capabilities: tuple[str, ...] = ()
-    """Ollama's."""
+    """Ollama lists what a model can do, such as "vision" or "thinking"."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The id, followed by its aliases. Ollama lets the tag `latest` be left out."""
+        return (self.id, self.id.removesuffix(":latest")) if self.provider.has_ollamas_api else (self.id,)
 
 
-class Lister:
+class ModelLister:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._is_ollama: bool | None = None
         self._capabilities: dict[str, tuple[str, ...]] = {}
         """By a model's digest."""
 
-    def unlisted(self, name: str) -> Offered:
-        return Offered(name, "ollama" if self._is_ollama else self._provider({}))
+    def unlisted(self, name: str) -> ListedModel:
+        return ListedModel(name, OLLAMA if self._is_ollama else self._provider({}))
 
-    async def models(self) -> list[Offered]:
+    async def models(self) -> list[ListedModel]:
         """None at all if it has no list."""
         if self._is_ollama is None:
             self._is_ollama = is_at_the_root(self._transport) and await self._has_ollamas_routes()
@@ -51,7 +56,7 @@ class Lister:
             return []
         cards = listing.get("data") if isinstance(listing, dict) else listing
         return [
-            self._offered(card) for card in cards or () if isinstance(card, dict) and isinstance(card.get("id"), str)
+            self._read_card(card) for card in cards or () if isinstance(card, dict) and isinstance(card.get("id"), str)
         ]
 
     async def _has_ollamas_routes(self) -> bool:
@@ -63,8 +68,8 @@ class Lister:
         except ToolspeakError:
             return False
 
-    async def _of_ollama(self) -> list[Offered]:
-        transport, offered = self._transport, []
+    async def _of_ollama(self) -> list[ListedModel]:
+        transport, listed = self._transport, []
         contexts = await contexts_in_force(transport)
         for model in (await transport.call("/api/tags", Models)).models or ():
             if model.digest not in self._capabilities:
@@ -72,30 +77,21 @@ class Lister:
                     shown = await transport.call("/api/show", Json, {"model": model.name})
                     self._capabilities[model.digest] = tuple(shown.get("capabilities") or ())
             able = self._capabilities.get(model.digest, ())
-            offered.append(
-                Offered(model.name, "ollama", contexts.get(model.name), "vision" in able if able else None, able)
+            listed.append(
+                ListedModel(model.name, OLLAMA, contexts.get(model.name), "vision" in able if able else None, able)
             )
-        return offered
+        return listed
 
-    def _offered(self, card: Json) -> Offered:
+    def _read_card(self, card: Json) -> ListedModel:
         facts = card | {
             k: v for name in ("meta", "architecture") if isinstance(card.get(name), dict) for k, v in card[name].items()
         }
         context = next((facts[name] for name in _CONTEXT_FIELDS if isinstance(facts.get(name), int)), None)
         takes = facts.get("input_modalities")
         supports_images = "image" in takes if isinstance(takes, list) else facts.get("supports_image_in")
-        return Offered(
+        return ListedModel(
             card["id"], self._provider(card), context, supports_images if isinstance(supports_images, bool) else None
         )
 
-    def _provider(self, card: Json) -> Provider:
-        """A reseller lists a model's maker as its owner too, but under a name with a slash."""
-        if card.get("owned_by") in _ENGINES:
-            return "engine"
-        if "canonical_slug" in card:
-            return "openrouter"
-        host, owner = (
-            (URL(self._transport.url).host or "").split("."),
-            "/" not in card.get("id", "") and card.get("owned_by"),
-        )
-        return next((name for name in _HOSTED if name in host or name == owner), "other")
+    def _provider(self, card: Json) -> ProviderProfile:
+        return provider_of(URL(self._transport.url).host or "", card)

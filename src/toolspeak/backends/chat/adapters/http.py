@@ -24,7 +24,6 @@ from toolspeak.errors import (
     UpstreamKeyError,
 )
 
-DEFAULT_PATIENCE = 600
 _ERRORS: dict[int, type[ToolspeakError]] = {
     402: NoCreditError,
     403: ForbiddenError,

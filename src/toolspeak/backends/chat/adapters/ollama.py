@@ -1,6 +1,5 @@
 """Ollama, through its own `/api/chat`. Only there can it be told not to cut a long prompt in silence."""
 
-import json
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing, suppress
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
+from toolspeak.backends.chat.protocol import CallFragment, ChatOutput, Json, MessageFields, Stopped, UsageReport
 from toolspeak.backends.transport import Transport
 from toolspeak.conversation import Usage, read_answer_format
 from toolspeak.errors import ContextOverflowError, ToolspeakError
-from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
+from toolspeak.events import ContentDelta, ReasoningDelta
 from toolspeak.json_codec import as_text
 
 _OPTIONS = {
@@ -53,14 +52,14 @@ class _Line(Struct, gc=False):
     error: Any = None
 
 
-class Model(Struct):
+class _Model(Struct):
     name: str
     digest: str = ""
     context_length: int | None = None
 
 
 class Models(Struct):
-    models: list[Model] | None = None
+    models: list[_Model] | None = None
 
 
 _LINE = msgspec.json.Decoder(_Line)
@@ -74,7 +73,7 @@ async def contexts_in_force(transport: Transport) -> dict[str, int | None]:
 
 
 class Ollama:
-    takes_image_urls = False
+    """Implements `Upstream`."""
 
     def __init__(self, transport: Transport, capabilities: Collection[str], context: int | None) -> None:
         """Without a `context`, Ollama's own setting holds."""
@@ -85,23 +84,23 @@ class Ollama:
     def ignored(self, fields: Json) -> list[str]:
         return [name for name in fields if name not in _OPTIONS and name not in _OTHERWISE_SERVED]
 
-    async def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
-        transport = self._transport
+    async def answer(self, body: Json) -> AsyncGenerator[ChatOutput, None]:
+        transport, is_done = self._transport, False
         try:
             async with aclosing(transport.events("/api/chat", self._native(body), is_json_lines=True)) as lines:
                 async for data in lines:
                     line = transport.decode(data, _LINE)
                     if line.error:
                         raise transport.failure(200, data)
-                    answer.events += 1
-                    for piece in _read(line, answer) or (None,):
+                    is_done |= line.done
+                    for piece in _read(line) or (MessageFields(),):
                         yield piece
         except ContextOverflowError:
             limit = (await contexts_in_force(transport)).get(body["model"], self._context)
             held = f"Ollama holds {limit} tokens of it" if limit else "Ollama's context is too small"
             cure = f"{held}, so start toolspeak with a larger --ctx-size, or Ollama with OLLAMA_CONTEXT_LENGTH"
             raise ContextOverflowError(None, limit, cure) from None
-        if not answer.stop:
+        if not is_done:
             raise transport.ended_early()
 
     def _native(self, body: Json) -> Json:
@@ -134,21 +133,19 @@ class Ollama:
         return {name: value for name, value in native.items() if value is not None}
 
 
-def _read(line: _Line, answer: ChatResponse) -> list[TextDelta]:
-    message, pieces = line.message or _Message(), list[TextDelta]()
+def _read(line: _Line) -> list[ChatOutput]:
+    message, pieces = line.message or _Message(), list[ChatOutput]()
     if message.thinking:
-        answer.reasoning.append(message.thinking)
-        answer.reasoning_field = "reasoning_content"
-        pieces.append(ReasoningDelta(message.thinking))
+        pieces += MessageFields(reasoning_field="reasoning_content"), ReasoningDelta(message.thinking)
     if message.content:
-        answer.content.append(message.content)
         pieces.append(ContentDelta(message.content))
     for call in message.tool_calls or ():
         arguments = bytes(call.function.arguments).decode(errors="replace")
-        answer.calls.append(NativeCall(call.id, call.function.name, "" if arguments == "null" else arguments))
+        arguments = "" if arguments == "null" else arguments
+        pieces.append(CallFragment(id=call.id, name=call.function.name, arguments=arguments, is_whole=True))
     if line.done:
-        answer.stop = "length" if line.done_reason == "length" else "eos"
-        answer.usage = Usage(line.prompt_eval_count, 0, line.eval_count)
+        pieces.append(UsageReport(Usage(line.prompt_eval_count, 0, line.eval_count)))
+        pieces.append(Stopped("length" if line.done_reason == "length" else "eos"))
     return pieces
 
 
@@ -162,7 +159,7 @@ def _messages(messages: list[Json]) -> list[Json]:
         own["thinking"] = message.get("reasoning_content", "")
         for call in message.get("tool_calls", ()):
             names[call["id"]] = call["function"]["name"]
-            function = {"name": names[call["id"]], "arguments": json.loads(call["function"]["arguments"])}
+            function = {"name": names[call["id"]], "arguments": msgspec.Raw(call["function"]["arguments"])}
             own.setdefault("tool_calls", []).append({"id": call["id"], "function": function})
         if call_id := message.get("tool_call_id"):
             own |= {"tool_call_id": call_id, "tool_name": names[call_id]}

@@ -7,14 +7,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolspeak.backends.chat.protocol import ChatResponse, Json, NativeCall
+from toolspeak.backends.chat.protocol import (
+    REASONING_FIELDS,
+    CallFragment,
+    ChatOutput,
+    Json,
+    MessageFields,
+    Stopped,
+    UsageReport,
+)
 from toolspeak.backends.transport import DONE, Transport
 from toolspeak.conversation import Usage
 from toolspeak.errors import EngineError, ForbiddenError
-from toolspeak.events import ContentDelta, ReasoningDelta, TextDelta
+from toolspeak.events import ContentDelta, ReasoningDelta
 from toolspeak.json_codec import as_text
 
-REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _NOT_SENT_BACK = ("role", "token_id", "channel", "index", "annotations")
 _FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 
@@ -65,70 +72,71 @@ _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
 class ChatApi:
-    def __init__(self, transport: Transport, takes_image_urls: bool = True) -> None:
-        self.takes_image_urls = takes_image_urls
+    """Implements `Upstream`."""
+
+    def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
     def ignored(self, fields: Json) -> list[str]:
         return []
 
-    async def answer(self, body: Json, answer: ChatResponse) -> AsyncGenerator[TextDelta | None, None]:
-        transport, by_index = self._transport, dict[int | None, NativeCall]()
+    async def answer(self, body: Json) -> AsyncGenerator[ChatOutput, None]:
+        transport, has_begun, has_stopped, reasoning_field = self._transport, False, False, ""
         async with aclosing(transport.events("/v1/chat/completions", {**body, "stream": True})) as events:
             async for data in events:
                 if data == DONE:
-                    answer.stop = answer.stop or ("eos" if answer.events else None)
+                    if has_begun and not has_stopped:
+                        has_stopped = True
+                        yield Stopped("eos")
                     break
                 chunk = transport.decode(data, _CHUNK)
                 if chunk.error:
                     raise transport.failure(200, data)
                 if chunk.usage or chunk.timings:
-                    _count(chunk.usage, chunk.timings or {}, answer)
+                    yield _usage_report(chunk.usage, chunk.timings or {})
                 if not chunk.choices:
                     continue
-                choice = chunk.choices[0]
-                answer.events += 1
+                has_begun, choice = True, chunk.choices[0]
                 delta = choice.delta or {}
-                if len(delta) == 1 and type(text := delta.get("content")) is str:  # As nearly all are.
-                    answer.content.append(text)
+                if len(delta) == 1 and type(text := delta.get("content")) is str and text:  # Most chunks are just this.
                     yield ContentDelta(text)
                 else:
-                    for piece in self._read(delta, answer, by_index) or (None,):
+                    if (named := _reasoning_field(delta, reasoning_field)) != reasoning_field:
+                        yield MessageFields(reasoning_field=(reasoning_field := named))
+                    for piece in self._read(delta) or (MessageFields(),):
                         yield piece
                 if choice.finish_reason:
-                    self._finish(choice, answer)
-        if not answer.stop:
+                    has_stopped = True
+                    yield _usage_report(choice.usage, {})
+                    yield self._stopped(choice.finish_reason)
+        if not has_stopped:
             raise transport.ended_early()
 
-    def _read(self, delta: Json, answer: ChatResponse, by_index: dict[int | None, NativeCall]) -> list[TextDelta]:
+    def _read(self, delta: Json) -> list[ChatOutput]:
         thought = text = ""
+        fields, fragments = Json(), list[CallFragment]()
         for name, value in delta.items():
             if value is None or name in _NOT_SENT_BACK:
                 continue
             if name in REASONING_FIELDS and isinstance(value, str):
-                # Some send it under two names.
-                if value and not thought:
-                    thought, answer.reasoning_field = value, name
-                answer.reasoning_field = answer.reasoning_field or name
+                thought = thought or value  # Some providers send the same text under two names.
             elif name in ("content", "refusal"):
                 more_thought, more_text = self._parts(value)
                 thought, text = thought + more_thought, text + more_text
             elif name == "tool_calls":
-                for piece in self._as(list[Json], value):
-                    _add_to_calls(self._as(_CallPiece, piece), piece, answer, by_index)
-            elif name == "reasoning_details":
-                for detail in self._as(list[Json], value):
-                    _add_detail(detail, answer.fields.setdefault(name, []))
-                answer.fields.setdefault(name, [])
-            elif isinstance(value, str | list) and type(answer.fields.get(name)) is type(value):
-                answer.fields[name] += value
+                fragments += map(self._fragment, self._as(list[Json], value))
             else:
-                answer.fields[name] = value
+                fields[name] = self._as(list[Json], value) if name == "reasoning_details" else value
         if not thought and "reasoning" not in delta:
-            thought = "".join(as_text(d.get("text") or d.get("summary")) for d in delta.get("reasoning_details") or ())
-        answer.reasoning += [thought] * bool(thought)
-        answer.content += [text] * bool(text)
-        return [kind(piece) for kind, piece in ((ReasoningDelta, thought), (ContentDelta, text)) if piece]
+            thought = "".join(as_text(d.get("text") or d.get("summary")) for d in fields.get("reasoning_details", ()))
+        texts = [kind(piece) for kind, piece in ((ReasoningDelta, thought), (ContentDelta, text)) if piece]
+        return [*texts, *fragments, MessageFields(fields)] if fields else [*texts, *fragments]
+
+    def _fragment(self, raw: Json) -> CallFragment:
+        piece: _CallPiece = self._as(_CallPiece, raw)
+        function = piece.function or _Function()
+        fields = {name: value for name, value in raw.items() if name not in _CallPiece.__struct_fields__ and value}
+        return CallFragment(piece.index, piece.id or "", function.name or "", as_text(function.arguments), fields)
 
     def _parts(self, content: Any) -> tuple[str, str]:
         """Reasoning and text. Mistral sends both as typed parts."""
@@ -144,49 +152,27 @@ class ChatApi:
         except msgspec.ValidationError as error:
             raise EngineError(f"{self._transport.name} sent a message that is unreadable: {error}") from None
 
-    def _finish(self, choice: _Choice, answer: ChatResponse) -> None:
-        if choice.finish_reason == "content_filter":
+    def _stopped(self, reason: str) -> Stopped:
+        if reason == "content_filter":
             raise ForbiddenError(f"the content filter of {self._transport.name} ended the turn")
-        if choice.finish_reason in _FAILED:
-            raise EngineError(f"{self._transport.name} gave up the turn, with the reason {choice.finish_reason}")
-        answer.stop = "length" if choice.finish_reason in ("length", "max_tokens", "model_length") else "eos"
-        _count(choice.usage, {}, answer)
+        if reason in _FAILED:
+            raise EngineError(f"{self._transport.name} gave up the turn, with the reason {reason}")
+        return Stopped("length" if reason in ("length", "max_tokens", "model_length") else "eos")
 
 
-def _count(usage: _Usage | None, timings: Json, answer: ChatResponse) -> None:
-    answer.timings |= {name: value for name, value in timings.items() if isinstance(value, int | float)}
+def _reasoning_field(delta: Json, so_far: str) -> str:
+    """Return the name under which the reasoning arrives. A field that has text counts for more than an empty one."""
+    names = [name for name, value in delta.items() if name in REASONING_FIELDS and isinstance(value, str)]
+    return next((name for name in names if delta[name]), so_far or next(iter(names), ""))
+
+
+def _usage_report(usage: _Usage | None, timings: Json) -> UsageReport:
+    numbers = {name: value for name, value in timings.items() if isinstance(value, int | float)}
     if not usage:
-        return
+        return UsageReport(None, timings=numbers)
     of_prompt, of_output = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
     cached = [n for n in (of_prompt.cached_tokens, usage.prompt_cache_hit_tokens, usage.cached_tokens) if n is not None]
-    answer.knows_cache = bool(cached)
-    answer.usage = Usage(
+    counted = Usage(
         usage.prompt_tokens or 0, max(cached, default=0), usage.completion_tokens or 0, of_output.reasoning_tokens or 0
     )
-
-
-def _add_to_calls(piece: _CallPiece, raw: Json, answer: ChatResponse, by_index: dict[int | None, NativeCall]) -> None:
-    """Some providers give no index, or the same to all calls. Some repeat the id and name in each piece."""
-    function, call = piece.function or _Function(), by_index.get(piece.index)
-    has_another_id = call and piece.id and call.id and piece.id != call.id
-    begins_anew = call and call.arguments.rstrip().endswith("}") and as_text(function.arguments).startswith("{")
-    if not call or (function.name and (has_another_id or (begins_anew and not piece.id))):
-        call = by_index[piece.index] = NativeCall()
-        answer.calls.append(call)
-    call.id = call.id or piece.id or ""
-    if name := function.name:
-        call.name = name if name.startswith(call.name) else call.name + name
-    call.arguments += as_text(function.arguments)
-    call.fields |= {name: value for name, value in raw.items() if name not in _CallPiece.__struct_fields__ and value}
-
-
-def _add_detail(piece: Json, details: list[Json]) -> None:
-    """OpenRouter streams a detail in pieces, its signature last, and wants it back whole."""
-    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(piece.get("type")))
-    last = details[-1] if details else {}
-    is_same = all(None in (last.get(name), piece.get(name)) or last[name] == piece[name] for name in ("id", "index"))
-    if key and is_same and last.get("type") == piece["type"] and not (last.get("signature") and piece.get(key)):
-        text = as_text(last.get(key)) + as_text(piece.get(key))
-        last |= {name: value for name, value in piece.items() if value or name not in last} | {key: text}
-    else:
-        details.append(dict(piece))
+    return UsageReport(counted, bool(cached), numbers)

@@ -24,7 +24,9 @@ TRY_UPSTREAM = "If it has a Chat API, as Ollama, LM Studio and hosted providers 
 
 
 @dataclass(frozen=True)
-class Listed:
+class ModelEndpoint:
+    """One model in an engine's listing, and the way to reach it."""
+
     name: str
     transport: Transport
     identity: object
@@ -39,8 +41,12 @@ class Listed:
     supports_images: bool = False
     """As far as a router says so of a model that it has not loaded."""
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
-async def list_models(transport: Transport) -> list[Listed]:
+
+async def list_models(transport: Transport) -> list[ModelEndpoint]:
     if inside := out_of_swap(transport):
         swap, name = inside
         if (cards := await _cards(swap)) and cards[0].owned_by == "llama-swap":
@@ -57,7 +63,7 @@ async def list_models(transport: Transport) -> list[Listed]:
         raise unknown_engine(transport)
     if props and props.role != "router":
         identity = structs.replace(props, is_sleeping=False)
-        return [Listed(props.name, transport, identity, props.context, is_awake=not props.is_sleeping)]
+        return [ModelEndpoint(props.name, transport, identity, props.context, is_awake=not props.is_sleeping)]
     if (cards := await _cards(transport)) is None:
         raise unknown_engine(transport)
     if not cards:
@@ -66,7 +72,7 @@ async def list_models(transport: Transport) -> list[Listed]:
         return [_on_demand(card, transport.derived(transport.base, card.id)) for card in cards]
     if cards[0].owned_by == "llama-swap":
         return [_on_demand(card, through_swap(transport, card.id)) for card in cards]
-    return [Listed(cards[0].id, transport, cards[0], cards[0].max_model_len, is_llama=False)]
+    return [ModelEndpoint(cards[0].id, transport, cards[0], cards[0].max_model_len, is_llama=False)]
 
 
 async def _cards(transport: Transport) -> list[Card] | None:
@@ -77,14 +83,14 @@ async def _cards(transport: Transport) -> list[Card] | None:
     return listing.data if listing else None
 
 
-def _on_demand(card: Card, transport: Transport) -> Listed:
+def _on_demand(card: Card, transport: Transport) -> ModelEndpoint:
     status = card.status if isinstance(card.status, Status) else Status(card.status or "")
     # A router chooses a port each time that it loads a model.
     identity = [argument for before, argument in pairwise(status.args) if before != "--port"]
     context = (card.meta and card.meta.n_ctx) or context_in(status.args)
     is_awake = status.value in ("loaded", "ready")
     supports_images = card.architecture is not None and "image" in card.architecture.input_modalities
-    return Listed(
+    return ModelEndpoint(
         card.id,
         transport,
         identity,

@@ -1,4 +1,4 @@
-"""When a turn is resumed its text is parsed again. What went out before must not go out twice."""
+"""Three small filters that text passes on its way from the parser to the client."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ from toolspeak.events import ContentDelta, Message, ReasoningDelta, TextDelta
 
 
 class ResumeFilter:
+    """When a turn is resumed, its text is parsed again. This drops the text that has already gone out."""
+
     def __init__(self, reasoning: str, content: str) -> None:
         """These are a prefill's, which the client has already."""
         self._lengths = {ReasoningDelta: len(reasoning), ContentDelta: len(content)}
@@ -34,24 +36,26 @@ MAX_STOP_LENGTH = 1000
 
 
 class StopStrings:
+    """Ends the answer at the first of the client's stop strings."""
+
     def __init__(self, stops: Sequence[str]) -> None:
         if len(stops) > MAX_STOP_STRINGS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
             raise RequestError(f"the limit is {MAX_STOP_STRINGS} stop strings of {MAX_STOP_LENGTH} characters")
-        self._stops = stops
+        self.strings = stops
         self._tail = ""
         self.hit: str | None = None
 
     def passed(self, text: str) -> str:
         """The text that is now certain to come before any stop string."""
-        if not self._stops:
+        if not self.strings:
             return text
         text = self._tail + text
         # The one that ends first, as it would if the text came a character at a time.
-        if found := [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+        if found := [(at + len(stop), at, stop) for stop in self.strings if (at := text.find(stop)) >= 0]:
             _, start, self.hit = min(found)
             self._tail = ""
             return text[:start]
-        start = min(_where_it_may_begin(stop, text) for stop in self._stops)
+        start = min(_where_it_may_begin(stop, text) for stop in self.strings)
         self._tail = text[start:]
         return text[:start]
 
@@ -69,6 +73,8 @@ def _where_it_may_begin(stop: str, text: str) -> int:
 
 
 class Layout:
+    """Removes the whitespace that the template puts around the reasoning and before the answer."""
+
     def __init__(self, prefilled: Message, around_reasoning: bool = False, before_answer: str = "") -> None:
         """The template puts newlines `around_reasoning`, and this whitespace between that and the answer."""
         self.has_answer = bool(prefilled.content.strip())

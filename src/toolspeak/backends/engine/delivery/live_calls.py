@@ -4,6 +4,7 @@ This only watches: each call still passes through the delivery, and is reviewed 
 if all before it did. Any other is held as usual, and can be retried.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,13 +12,15 @@ from msgspec.structs import replace
 from toolspeak.backends.engine.delivery.stages import Delivery
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.conversation import ArgumentsDelta, CallBegun, CallEnded, ReplyEvent
-from toolspeak.events import CallDelta, CallEvent, Diagnostic, Parsed, ToolCall, new_id
+from toolspeak.errors import LiveCallError
+from toolspeak.events import CallDelta, CallEvent, Diagnostic, Parsed, Stop, ToolCall, new_id
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.turns import review
+from toolspeak.turns.verdict import Finding
 
 
 class LiveCalls:
-    def __init__(self, plan: Plan, delivery: Delivery) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.begun: dict[int, CallBegun] = {}
         """By offset."""
         self.open_at: int | None = None
@@ -25,58 +28,68 @@ class LiveCalls:
         self.has_failed = False
         """That call never will be."""
         self._plan = plan
-        self._delivery = delivery
         self._held_tools = {tool.name for tool in plan.request.tools if not tool.may_stream}
         self._sent: list[str] = []
         self._last_closed: ToolCall | None = None
         self._echo: CallDelta | None = None
         """The call being written, for as long as it is the same as the one before. A loop must not go out."""
 
-    def accept(self, event: Parsed, parser: StreamParser) -> Sequence[ReplyEvent]:
+    def accept(self, event: Parsed, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         """In place of the delivery's `accept`."""
         if isinstance(event, CallDelta):
             if self._echo and self._echo.offset == event.offset and not event.name:
                 event = replace(self._echo, text=self._echo.text + event.text)
-            return self._begin(event, parser) if event.name else self._add(event)
+            return self._begin(event, parser, delivery) if event.name else self._add(event)
         if isinstance(event, CallEvent) and event.offset in self.begun:
             event = replace(event, call=replace(event.call, id=self.begun[event.offset].id))
-            self._delivery.accept(event)
-            return self._close(event, parser) if event.offset == self.open_at else ()
+            delivery.accept(event)
+            return self._close(event, parser, delivery) if event.offset == self.open_at else ()
         if isinstance(event, Diagnostic) and event.kind == "broken-call" and event.offset == self.open_at:
             self.has_failed = True
-        return self._delivery.accept(event)
+        return delivery.accept(event)
 
-    def release(self, calls: Sequence[CallEvent]) -> list[ReplyEvent]:
+    def release(self, calls: Sequence[CallEvent], delivery: Delivery) -> list[ReplyEvent]:
         """In place of the delivery's `release`."""
         unsent = [event for event in calls if event.offset not in self.begun]
-        has_text = any(not isinstance(event, CallEvent) and event.text.strip() for event in self._delivery.held)
+        has_text = any(not isinstance(event, CallEvent) and event.text.strip() for event in delivery.held)
         # Messages would have to close an open call's block to begin another, and mere layout is not worth one.
         if self.open_at is not None or (self.begun and not unsent and not has_text):
             return []
-        return [*self._delivery.release(unsent)]
+        return [*delivery.release(unsent)]
 
-    def _begin(self, first: CallDelta, parser: StreamParser) -> Sequence[ReplyEvent]:
+    def restricted(self, finding: Finding) -> Finding:
+        """Forbid a retry that would change what has gone out, or that would follow a call that was left open."""
+        if self.open_at is None and finding.offset > max(self.begun, default=-1):
+            return finding
+        error = LiveCallError if finding.error and finding.error.fault == "model" else finding.error
+        return dataclasses.replace(finding, error=error, can_retry=False)
+
+    def require_closed(self, stop: Stop) -> None:
+        """Raise if a call that has begun to go out was left open for any reason but the token limit."""
+        if self.open_at is not None and (stop != "length" or self.has_failed):
+            raise LiveCallError(f"the call to {self.begun[self.open_at].name} did not turn out as it began")
+
+    def _begin(self, first: CallDelta, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         if first.offset in self.begun:  # The turn is being parsed again.
-            return self._delivery.hold_from_here()
+            return delivery.hold_from_here()
         self._echo = first if self._may_repeat(first) else None
-        if self._echo or not self._may_begin(first.name, parser):
+        if self._echo or not self._may_begin(first.name, parser, delivery):
             return ()
         begun = self.begun[first.offset] = CallBegun(new_id("call_"), first.name, first.text)
         self.open_at, self._sent = first.offset, [first.text]
-        return [*self._delivery.hold_from_here(), begun]
+        return [*delivery.hold_from_here(), begun]
 
     def _may_repeat(self, so_far: CallDelta) -> bool:
-        last = self._last_closed if self._plan.ends_loops else None
+        last = self._last_closed if self._plan.guards_loops else None
         return last is not None and last.name == so_far.name and last.arguments.startswith(so_far.text)
 
-    def _may_begin(self, name: str, parser: StreamParser) -> bool:
-        delivery = self._delivery
+    def _may_begin(self, name: str, parser: StreamParser, delivery: Delivery) -> bool:
         if self.open_at is not None or delivery.stop_string or delivery.has_looped or name in self._held_tools:
             return False
         if self.begun and not self._plan.request.tool_choice.parallel:
             return False
         broken = {note.offset for note in delivery.diagnostics if note.kind == "broken-call"}
-        whole = {event.offset for event in delivery.held if isinstance(event, CallEvent)}
+        whole = {event.offset for event in delivery.calls}
         earlier = whole | {
             offset for offset, call in parser.calls.items() if offset in broken and call.channel == "content"
         }
@@ -88,12 +101,13 @@ class LiveCalls:
         self._sent.append(delta.text)
         return (ArgumentsDelta(delta.text),)
 
-    def _close(self, event: CallEvent, parser: StreamParser) -> Sequence[ReplyEvent]:
+    def _close(self, event: CallEvent, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         call, sent = event.call, "".join(self._sent)
         is_as_sent = call.name == self.begun[event.offset].name and call.arguments.startswith(sent)
-        if not is_as_sent or any(finding.fatal for finding in review.review_call(event, parser, self._plan)):
+        misfit = review.check_call(event, self._plan.request.allowed_tools) if is_as_sent else None
+        if not is_as_sent or (misfit and misfit.error) or any(review.guesses_in(event, parser.calls[event.offset])):
             self.has_failed = True
             return ()
         self.open_at, self._last_closed = None, call
-        self._delivery.sent.append(event)
+        delivery.sent.events.append(event)
         return ArgumentsDelta(call.arguments[len(sent) :]), CallEnded(call)

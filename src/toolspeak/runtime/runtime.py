@@ -1,0 +1,184 @@
+"""Everything between a neutral `Request` and the events of its reply. The server and the Python client both use this.
+
+recall ─► open the model ─► run_turn ─► record
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toolspeak.backends.protocol import Backend
+from toolspeak.concurrency import in_a_thread
+from toolspeak.config import Config
+from toolspeak.conversation import ReplyEvent, Request
+from toolspeak.errors import EngineUnavailableError, SetupError, ToolspeakError
+from toolspeak.journal.protocol import Journal
+from toolspeak.journal.record import TurnRecord
+from toolspeak.journal.sqlite.journal import SqliteJournal
+from toolspeak.runtime.log import log_text, log_turn
+from toolspeak.runtime.metrics import Metrics
+from toolspeak.runtime.recall import recall, restore
+from toolspeak.runtime.recorder import Recorder
+from toolspeak.runtime.registry import ModelRoute, Registry
+from toolspeak.runtime.setup import make_backends, warn_of_unknown_models
+from toolspeak.turns.loop import OpenTurn, Turn, run_turn
+from toolspeak.turns.progress import RequestContext
+from toolspeak.turns.review import require_usable_schemas
+
+log = logging.getLogger("toolspeak")
+
+FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60
+"""The seconds between tries to start a backend that has failed."""
+
+
+class Runtime:
+    def __init__(self, config: Config, backends: Sequence[Backend] | None = None) -> None:
+        """Read the files that the options name, download what is missing, and open the journal. This blocks.
+
+        `backends` takes the place of those that the options would make.
+        """
+        self._config = config
+        self._registry = Registry(backends or make_backends(config))
+        path = Path(config.journal).expanduser() if config.journal else None
+        self.journal: Journal = SqliteJournal(path, config.journal_size << 20)
+        self.recorder = Recorder(self.journal, self._report)
+        self.metrics = Metrics(lambda: len(self._at_work))
+        self._at_work: set[Callable[[], object]] = set()
+        """For each request that has a backend at work, a function that ends it."""
+        self._is_draining = False
+        self._restarts: list[asyncio.Task[None]] = []
+
+    @property
+    def backends(self) -> Sequence[Backend]:
+        return self._registry.backends
+
+    @property
+    def known_routes(self) -> list[ModelRoute]:
+        """The models as they were last listed. This asks no backend."""
+        return self._registry.routes()
+
+    @property
+    def registry(self) -> Registry:
+        """The models for a new request. This raises once the runtime has begun to drain."""
+        if self._is_draining:
+            raise shutting_down()
+        return self._registry
+
+    async def start(self, waits_for_servers: bool, announce: Callable[[Backend], None] = lambda _: None) -> None:
+        """Start all backends side by side. Each takes turns, and is announced, as soon as it is up.
+
+        A backend that fails is tried again in the background, unless all have failed or an option is at fault.
+        """
+        failures: dict[Backend, ToolspeakError] = {}
+
+        async def start_one(backend: Backend) -> None:
+            try:
+                await backend.start(waits_for_servers)
+            except ToolspeakError as error:
+                failures[backend] = error
+                if isinstance(error, SetupError) or len(failures) == len(self.backends):
+                    raise
+                log.warning("Not serving %s yet, and trying again later: %s", backend.transport.name, error)
+                self._restarts.append(asyncio.create_task(_keep_starting(backend, announce)))
+            else:
+                announce(backend)
+
+        try:
+            async with asyncio.TaskGroup() as starting:
+                for backend in self.backends:
+                    starting.create_task(start_one(backend))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        warn_of_unknown_models(self._config, [model for backend in self.backends for model in backend.known_models])
+
+    async def drain(self, seconds: float) -> None:
+        """Refuse new requests, wait for the running ones, and end those that are left. Cancelling skips the wait."""
+        self._is_draining = True
+        if self._at_work and seconds:
+            log.info("Waiting for %d running turns to finish; signal again to end them", len(self._at_work))
+        with suppress(TimeoutError, asyncio.CancelledError):
+            async with asyncio.timeout(seconds):
+                while self._at_work:
+                    await asyncio.sleep(0.05)
+        for end in list(self._at_work):
+            end()
+
+    async def close(self) -> None:
+        for task in self._restarts:
+            task.cancel()
+        try:
+            await asyncio.gather(*self._restarts, return_exceptions=True)
+            await asyncio.gather(*(backend.close() for backend in self.backends))
+        finally:
+            self.journal.close()
+
+    @contextmanager
+    def at_work(self, end: Callable[[], object]) -> Iterator[None]:
+        """Count a request as running for the length of the block. `drain` calls `end` if it cannot wait any longer."""
+        self._at_work.add(end)
+        try:
+            yield
+        finally:
+            self._at_work.remove(end)
+
+    async def route(self, name: object, context: RequestContext) -> ModelRoute:
+        """Find the model that a request names, and note it in the request's context."""
+        route = await self.registry.find(name)
+        context.model, context.server = route.name, route.backend.transport.kind
+        return route
+
+    def run(self, request: Request, route: ModelRoute, context: RequestContext) -> AsyncGenerator[ReplyEvent, None]:
+        """Take one turn. Closing the generator stops the backend's work. The turn is recorded however it ends."""
+        return run_turn(self._opened(request, route, context), context)
+
+    async def count_tokens(self, request: Request, route: ModelRoute) -> int:
+        model = await route.backend.open(route.model)
+
+        def restored() -> Request:
+            require_usable_schemas(request)
+            return restore(request, recall(request, self.journal), model.author)
+
+        return await model.count_tokens(await in_a_thread(restored))
+
+    @asynccontextmanager
+    async def _opened(
+        self, request: Request, route: ModelRoute, context: RequestContext
+    ) -> AsyncIterator[OpenTurn[Any, Any]]:
+        def begin() -> Turn[Any, Any]:
+            require_usable_schemas(request)
+            find_previous = partial(self.journal.previous, context.conversation, route.name, request.id)
+            return model.begin(restore(request, recollection, model.author), find_previous)
+
+        with route.backend.in_use():
+            async with self.recorder.preparing(context, request):
+                recollection = await self.recorder.recall(context, request)
+                model = await route.backend.open(route.model)
+                turn = await in_a_thread(begin)
+            with self.recorder.recording(context, turn):
+                yield OpenTurn(turn, model.stream)
+        await in_a_thread(self.journal.flush)
+
+    def _report(self, record: TurnRecord) -> None:
+        log_turn(record)
+        self.metrics.count(record.summary)
+        if self._config.log_text:
+            log_text(record)
+
+
+def shutting_down() -> EngineUnavailableError:
+    return EngineUnavailableError("the gateway is shutting down")
+
+
+async def _keep_starting(backend: Backend, announce: Callable[[Backend], None]) -> None:
+    pause = FIRST_PAUSE
+    while True:
+        await asyncio.sleep(pause)
+        with suppress(ToolspeakError):
+            await backend.start(waits_for_server=True)
+            announce(backend)
+            return
+        pause = min(pause * 2, _LONGEST_PAUSE)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Event, local
+from threading import Event, Lock, local
 
 
 class StoppedError(Exception):
@@ -26,18 +26,34 @@ _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class _Collections(local):
+    """The CPU time that this thread has spent on full garbage collections."""
+
     seconds = 0.0
+    began_at: float | None = None
 
 
 _collections = _Collections()
+_limits_lock = Lock()
+_limits_in_force = 0
 
 
 def _time_collection(phase: str, facts: dict[str, int]) -> None:
     if facts["generation"] == 2:
-        _collections.seconds += time.thread_time() if phase == "stop" else -time.thread_time()
+        now, began_at = time.thread_time(), _collections.began_at
+        _collections.began_at = now if phase == "start" else None
+        if phase == "stop" and began_at is not None:
+            _collections.seconds += now - began_at
 
 
-gc.callbacks.append(_time_collection)
+def _count_limits(change: int) -> None:
+    """Watch the garbage collector only while a limit is in force, because it belongs to the program that imports us."""
+    global _limits_in_force
+    with _limits_lock:
+        if not _limits_in_force:
+            gc.callbacks.append(_time_collection)
+        _limits_in_force += change
+        if not _limits_in_force:
+            gc.callbacks.remove(_time_collection)
 
 
 def _own_time() -> float:
@@ -55,11 +71,13 @@ def checkpoint() -> None:
 @contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
     """Of this thread's own CPU time, so a busy machine changes little. The innermost budget is the one in force."""
+    _count_limits(+1)
     token = _deadline.set(_own_time() + seconds)
     try:
         yield
     finally:
         _deadline.reset(token)
+        _count_limits(-1)
 
 
 def abandon_when(abandoned: Event) -> None:

@@ -1,11 +1,13 @@
 """Which format a template gets, and what can be done with a learned one."""
 
+import copy
 import json
 import logging
 import pickle
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
 import toolspeak
@@ -66,6 +68,13 @@ def test_a_borrower_brings_its_own_end_tokens():
     for name in (format, pickle.loads(pickle.dumps(format))):
         assert read("At six.<|end_of_text|>", name) == ("", "At six.", [])
     assert read("At six.<|end_of_text|>", "hermes")[1] == "At six.<|end_of_text|>"
+
+
+def test_a_prompt_with_a_borrowed_format_can_be_encoded_and_copied():
+    prompt = toolspeak.render_prompt({"messages": [{"role": "user"}]}, template("ibm-granite-granite-4.0"))
+    assert msgspec.json.decode(msgspec.json.encode(prompt), type=toolspeak.Prompt) == prompt
+    assert (repr(prompt.format), f"{prompt.format}", {"hermes": 1}[prompt.format]) == ("'hermes'", "hermes", 1)
+    assert read("At six.<|end_of_text|>", copy.deepcopy(prompt).format)[1] == "At six."
 
 
 def test_reasoning_is_split_off_although_the_calls_cannot_be_learned():

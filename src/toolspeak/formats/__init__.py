@@ -4,6 +4,7 @@ A built-in format has its name. Any other is named by `NAME:{…}`, with its who
 the same in another process, in the journal and in a saved case.
 """
 
+from enum import StrEnum
 from functools import lru_cache
 
 from toolspeak.errors import DescriptionError, RequestError
@@ -38,10 +39,25 @@ FORMATS = {
 }
 
 
-class _Borrowed(str):
-    """Equal to the name of a built-in format, but it brings the end tokens of the model that borrows it."""
+class _Borrowed(StrEnum):
+    """The name of a built-in format that also carries the end tokens of the model that borrows the format.
+
+    It is an enum with no fixed members, because that is the only kind of `str` subclass that msgspec can encode.
+    """
 
     end_tokens: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return _borrowed_name, (self.value, self.end_tokens)
+
+
+def _borrowed_name(name: str, end_tokens: tuple[str, ...]) -> str:
+    borrowed = str.__new__(_Borrowed, name)
+    vars(borrowed).update(_name_=name, _value_=name, end_tokens=end_tokens)
+    return borrowed
 
 
 def is_built_in(format: Format) -> bool:
@@ -55,9 +71,7 @@ def name_of(format: Format) -> str:
         return f"{format.name}:{to_json(format)}"
     if format == FORMATS[format.name]:
         return format.name
-    name = _Borrowed(format.name)
-    name.end_tokens = format.end_tokens
-    return name
+    return _borrowed_name(format.name, format.end_tokens)
 
 
 def format_named(name: str) -> Format:

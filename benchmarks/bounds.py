@@ -31,6 +31,7 @@ from toolspeak.schemas.document import tidy
 
 KIMI = "Kimi-K2-Thinking"
 INVALID_CALL = kimi_call("submit", json.dumps(costly.tree(12, 20, leaf="no such kind")))
+LONG_CALL = kimi_call("submit", json.dumps({"items": [{"b": 1}] * 2000}))
 
 
 def asking(*schemas, text="Hi"):
@@ -40,6 +41,11 @@ def asking(*schemas, text="Hi"):
 
 REQUESTS = {
     "An invalid call to a union, at depth 12": (KIMI, lambda: asking(costly.union(20), text="call tree")),
+    "A call to a tool with 2,000 patterns": (
+        KIMI,
+        lambda: asking(costly.with_patterns(2000, costly.WORDS), text="call items"),
+    ),
+    "A call with 2,000 items of a union of 5,000": (KIMI, lambda: asking(costly.wide_union(5000), text="call items")),
     **{f"Schema: {name}": (KIMI, lambda make=make: asking(*make())) for name, make in costly.SCHEMAS.items()},
     "The same kinds in tags": ("Qwen3.5-4B", lambda: asking(*costly.all_kinds())),
     "The same kinds for gpt-oss": ("openai-gpt-oss-120b", lambda: asking(*costly.all_kinds())),
@@ -64,6 +70,8 @@ def run_engine(name):
     def script_for(prompt):
         if "stream on" in prompt[-200:]:
             return [step for number in range(100_000) for step in (f"{number:<4}", Pause(0.01))]
+        if "call items" in prompt:
+            return kimi_section(LONG_CALL)
         return kimi_section(INVALID_CALL) if "call tree" in prompt else "Done."
 
     engine = Engine(template(name), context=1 << 30, **({} if name == KIMI else {"special": ["<none>"]}))

@@ -3,6 +3,7 @@
 from tests.support.samples import assistant, history_call, result, user
 
 STRING = {"type": "string"}
+WORDS = r"^\w{1,50}N\p{L}+$"
 
 
 def _object(properties, **keywords):
@@ -21,6 +22,12 @@ def union(kinds, keyword="anyOf"):
         for kind in range(kinds)
     }
     return _object({"root": node}, required=["root"], **{"$defs": definitions})
+
+
+def wide_union(options):
+    """A list under the key `items`. Only the last option fits the item `{"b": 1}`."""
+    item = {"anyOf": [_object({"b": {"minimum": least}}, required=["b"]) for least in range(options, 0, -1)]}
+    return _object({"items": {"type": "array", "items": item}})
 
 
 def tree(depth, kinds, leaf, text=""):
@@ -46,14 +53,14 @@ def _doubling(levels):
     return _object({"a": {"$ref": "#/$defs/d0"}}, **{"$defs": {**definitions, f"d{levels}": STRING}})
 
 
-def _with_patterns(count, pattern):
+def with_patterns(count, pattern):
     return _object({f"p{number}": {**STRING, "pattern": pattern.replace("N", str(number))} for number in range(count)})
 
 
 SCHEMAS = {
     "`allOf` of 4,000 objects": lambda: [{"allOf": [_object({f"p{number}": STRING}) for number in range(4000)]}],
-    "100 patterns with lookaheads": lambda: [_with_patterns(100, r"^(?=.*a.{5})(?=.*b.{4})(?!.*N).{8,40}$")],
-    "50,000 patterns": lambda: [_with_patterns(50_000, r"^\w{1,50}N\p{L}+$")],
+    "100 patterns with lookaheads": lambda: [with_patterns(100, r"^(?=.*a.{5})(?=.*b.{4})(?!.*N).{8,40}$")],
+    "50,000 patterns": lambda: [with_patterns(50_000, WORDS)],
     "`oneOf` of 20,000 objects": lambda: [
         {"oneOf": [_object({"a": {"const": n}}, required=["a"]) for n in range(20_000)]}
     ],

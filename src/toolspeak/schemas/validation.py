@@ -1,9 +1,10 @@
-"""Checks values against schemas, for all that a grammar could not or did not enforce.
+"""Checks values against schemas, for everything that a grammar could not or did not enforce.
 
-jsonschema-rs cannot be interrupted, and takes exponential time where a union recurs. So it gets only the parts of a
-schema that stay small with their references followed. Above those the schema is walked here, and each of its parts
-meets each part of the value at most once. The walk is a stack of generators, since values nest deeper than Python can
-call.
+jsonschema-rs cannot be interrupted, and all other streams stand still while it works. On a large schema that lasts for
+over a second (see `benchmarks/bounds.py`), and its error messages take exponential time where a union is recursive. So
+it is given only the parts of a schema that stay small when their references are followed. Above those parts the schema
+is walked here, and each part of the schema meets each part of the value at most once. The walk is a stack of
+generators, because values can nest deeper than Python's calls can.
 """
 
 from collections import Counter

@@ -37,7 +37,7 @@ def _count_values(data: bytes | bytearray) -> int:
         parts = chunk.split(b'"')
         count += sum(map(b"".join(parts[in_string::2]).count, b",[{"))
         in_string ^= len(parts) % 2 == 0
-        escape = b"\\" * chunk.endswith(b"\\")
+        escape = b"\\" if chunk.endswith(b"\\") else b""
     return count
 
 

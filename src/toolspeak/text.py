@@ -26,3 +26,7 @@ def shared_length(first: bytes | str, second: bytes | str) -> int:
 def printable(text: str, also: str = "") -> str:
     """A model's or an endpoint's text must not reach the terminal as escape sequences."""
     return "".join(character if character.isprintable() or character in also else "?" for character in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -166,7 +166,7 @@ def _kimi_code(served: GatewayFacts, _: Save) -> str:
         KIMI_MODEL_PROVIDER_TYPE="openai",
         KIMI_MODEL_BASE_URL=f"{served.url}/v1",
         KIMI_MODEL_API_KEY=served.key,
-        KIMI_MODEL_CAPABILITIES="thinking" + ",image_in" * served.supports_images,
+        KIMI_MODEL_CAPABILITIES="thinking,image_in" if served.supports_images else "thinking",
         KIMI_MODEL_MAX_CONTEXT_SIZE=served.context,
         KIMI_MODEL_MAX_OUTPUT_SIZE=served.output,
     )

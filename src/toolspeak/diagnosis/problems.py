@@ -25,6 +25,7 @@ from toolspeak.errors import (
 )
 from toolspeak.events import DiagnosticKind
 from toolspeak.journal.record import Problem
+from toolspeak.text import counted
 from toolspeak.turns import repetition
 from toolspeak.turns.progress import RequestContext, TurnProgress
 
@@ -108,7 +109,7 @@ def _facts(context: RequestContext, progress: TurnProgress) -> dict[str, object]
         "generated": progress.usage.completion_tokens,
         "limit": progress.limit,
         "context": progress.context or "an unknown number of",
-        "attempts": f"{attempts} attempt{'s' * (attempts > 1)}",
+        "attempts": counted(attempts, "attempt"),
         "temperature": "unset" if progress.temperature is None else f"{progress.temperature:g}",
     }
 

@@ -146,11 +146,13 @@ def _those_that_may_be_empty(rules: dict[str, list[list[_Item]]]) -> set[str]:
     for name, options in rules.items():
         for items in options:
             needed = {item.rule for item in items if not item.optional}
-            found += [name] * (not needed)
+            if not needed:
+                found.append(name)
             for rule in needed:
                 waiting.setdefault(rule, []).append((name, needed))
     for rule in found:
         for name, needed in waiting.pop(rule, ()):
             needed.remove(rule)
-            found += [name] * (not needed)
+            if not needed:
+                found.append(name)
     return set(found)

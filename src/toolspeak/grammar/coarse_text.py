@@ -48,7 +48,7 @@ class CoarseText:
         # Most tokens begin with a space, so this gap has no rule of its own. Nor may it trap a model that cannot end.
         gaps = [f"{_SPACE}*"] if phase.may_end else ["", _SPACE, f"{_SPACE} {_SPACE}"]
         text = self._run([f"{gap} {beginning}" for gap in gaps for beginning in beginnings], phase.on_text)
-        return [*options, (text, following), *[(GAP,)] * phase.may_end]
+        return [*options, (text, following), (GAP,)] if phase.may_end else [*options, (text, following)]
 
     def _sequels(self, phase: Phase) -> dict[str, str | None]:
         return {marker: self._sequel(target) if target else None for marker, target in phase.markers.items()}

@@ -75,7 +75,7 @@ def any_order(
     if least > 1 and other:
         loosen("member count")
     needed = sum(1 << index for index, member in enumerate(tracked) if member.required)
-    detour = MAX_DETOUR * bool(collection.other) + len(members) - len(tracked)
+    detour = (MAX_DETOUR if collection.other else 0) + len(members) - len(tracked)
     counted = least if most is None else most
     if most is None and least and needed:
         counted += detour

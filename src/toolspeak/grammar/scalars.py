@@ -86,7 +86,7 @@ class Scalars:
                 return ANYTHING, ("pattern",)
             dfa, loosened = _strings(patterns[:8], least, most)
             self._states_left -= MAX_STATES if loosened else len(dfa.edges)
-            return dfa, loosened + ("pattern",) * (len(patterns) > 8)
+            return dfa, loosened + (("pattern",) if len(patterns) > 8 else ())
 
         dfa, loosened = self._rules.once(("matching", patterns, least, most), build)
         for keyword in loosened:

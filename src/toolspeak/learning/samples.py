@@ -43,7 +43,9 @@ class Samples:
 
     def whole_prompt(self, thinking: bool = True, tools: bool = True) -> str:
         variables = self.controls.on if thinking else self.controls.off
-        return try_render(self.template, [said("user", QUESTION)], tools=[PROBE_TOOL] * tools, variables=variables)
+        return try_render(
+            self.template, [said("user", QUESTION)], tools=[PROBE_TOOL] if tools else [], variables=variables
+        )
 
     def prompt(self, thinking: bool = True) -> str:
         """What follows the question."""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from toolspeak.conversation import ChatMessage, ContentPart, Image, UnusableImage
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic
+from toolspeak.text import counted
 
 MAX_IMAGES = 200
 MAX_IMAGE_BYTES = 20 << 20
@@ -26,7 +27,7 @@ def with_images_settled(
     if not count:
         return history
     if no_vision_reason:
-        notes.append(Diagnostic("history", f"left out {count} image{'s' * (count > 1)}, since {no_vision_reason}"))
+        notes.append(Diagnostic("history", f"left out {counted(count, 'image')}, since {no_vision_reason}"))
     elif count > MAX_IMAGES:
         raise RequestError(f"the request has {count} images, and the limit is {MAX_IMAGES}")
     last_answer = max((index for index, entry in enumerate(history) if entry.role == "assistant"), default=-1)

@@ -65,9 +65,9 @@ class MessageWriter:
             if isinstance(part, Image):
                 masked, text = masked + self._mask.text(text) + image_label(part), ""
             elif isinstance(part, LoadedTools):
-                text += "\n" * bool(text[-1:].strip()) + announcement(part)
+                text += f"\n{announcement(part)}" if text[-1:].strip() else announcement(part)
             elif isinstance(part, str):
-                text += "\n" * isinstance(previous, LoadedTools) + part
+                text += f"\n{part}" if isinstance(previous, LoadedTools) else part
         return masked + self._mask.text(text) + (lesson if lesson and tools_in(entry) else "")
 
     def _step(self, entry: ChatMessage, with_reasoning: bool, numbers: Iterator[int], notes: list[Diagnostic]) -> _Step:

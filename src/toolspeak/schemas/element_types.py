@@ -85,7 +85,7 @@ class ElementTypes:
             return not element.text and len(value) == len(children) and all(map(self._spells, children, value))
         if isinstance(value, str):
             return not children and element.text == value
-        return not children and element.text.strip() in (json.dumps(value), *[""] * (value is None))
+        return not children and (element.text.strip() or "null") == json.dumps(value)
 
     def _object(self, element: Element, shape: Shape) -> str:
         members = (

@@ -62,7 +62,8 @@ class CallList(Part, frozen=True):
     def write(self, calls: Sequence[str]) -> str:
         if self.wraps_each:
             return self.between.join(self._enclosed(call) for call in calls)
-        return self._enclosed(("," * self.bracketed + self.between).join(calls)) if calls else ""
+        separator = "," + self.between if self.bracketed else self.between
+        return self._enclosed(separator.join(calls)) if calls else ""
 
     def _enclosed(self, calls: str) -> str:
         return self.opener + (f"[{calls}]" if self.bracketed else calls) + self.closer

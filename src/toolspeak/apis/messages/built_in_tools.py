@@ -36,8 +36,10 @@ def _bash(version: str) -> tuple[str, list[str], Fields]:
 def _editor(version: str) -> tuple[str, list[str], Fields]:
     inserted, undoes = "insert_text" if version >= "20250728" else "new_str", version < "20250429"
     description = f"Reads and edits files. {_WAYS_TO_EDIT.format(inserted=inserted)}"
-    description += " `undo_edit` takes back a file's last edit." * undoes
-    return description, ["command", "path"], _editing(inserted, *["undo_edit"] * undoes)
+    if not undoes:
+        return description, ["command", "path"], _editing(inserted)
+    description += " `undo_edit` takes back a file's last edit."
+    return description, ["command", "path"], _editing(inserted, "undo_edit")
 
 
 def _memory(version: str) -> tuple[str, list[str], Fields]:

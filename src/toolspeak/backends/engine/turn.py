@@ -74,7 +74,7 @@ class EngineTurn:
         self._transcript = Transcript(plan.rendering.prefill)
         resume_filter = ResumeFilter(plan.prefilled.reasoning, plan.prefilled.content)
         self._sent = SentOutput(resume_filter, plan.request.stop, plan.new_layout())
-        self._live = LiveCalls(plan)
+        self._live = LiveCalls(plan.request, plan.guards_loops)
         self._scores = None if plan.request.reporting.logprobs is None else LogprobAligner()
         self._recovery = Recovery(plan, self._transcript, self._diagnostics.append)
         self._reasoning_budget = plan.reasoning_budget

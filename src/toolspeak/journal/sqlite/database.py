@@ -33,10 +33,10 @@ class Database:
         self._progress = Condition()
         self._queued = self._done = 0
         self._is_locked_out = False
-        self._patience = LONGEST_LOCK
+        self._longest_wait = LONGEST_LOCK
 
     def close(self) -> None:
-        self._patience = _LONGEST_WAIT
+        self._longest_wait = _LONGEST_WAIT
         self._writer.shutdown()
         with self._lock:
             self._connection.close()
@@ -68,7 +68,7 @@ class Database:
                 if not self._is_locked_out:
                     log.warning("another process has locked the journal; turns wait in memory for %d s", LONGEST_LOCK)
                 self._report(is_locked_out=True)
-                if time.monotonic() - queued_at > self._patience:
+                if time.monotonic() - queued_at > self._longest_wait:
                     raise sqlite3.OperationalError("it stayed locked")
                 time.sleep(0.05)
         except Exception as error:

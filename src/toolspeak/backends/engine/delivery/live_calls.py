@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from toolspeak.backends.engine.delivery.stages import Delivery
-from toolspeak.backends.engine.plan import Plan
-from toolspeak.conversation import ArgumentsDelta, CallBegun, CallEnded, ReplyEvent
+from toolspeak.conversation import ArgumentsDelta, CallBegun, CallEnded, ReplyEvent, Request
 from toolspeak.errors import LiveCallError
 from toolspeak.events import CallDelta, CallEvent, Diagnostic, Parsed, Stop, ToolCall, new_id
 from toolspeak.parsing.parser import StreamParser
@@ -20,15 +19,16 @@ from toolspeak.turns.verdict import Finding
 
 
 class LiveCalls:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, request: Request, guards_loops: bool) -> None:
         self.begun: dict[int, CallBegun] = {}
         """By offset."""
         self.open_at: int | None = None
         """The call that has begun and is not closed."""
         self.has_failed = False
         """That call never will be."""
-        self._plan = plan
-        self._held_tools = {tool.name for tool in plan.request.tools if not tool.may_stream}
+        self._request = request
+        self._guards_loops = guards_loops
+        self._held_tools = {tool.name for tool in request.tools if not tool.may_stream}
         self._sent: list[str] = []
         self._last_closed: ToolCall | None = None
         self._echo: CallDelta | None = None
@@ -80,13 +80,13 @@ class LiveCalls:
         return [*delivery.hold_from_here(), begun]
 
     def _may_repeat(self, so_far: CallDelta) -> bool:
-        last = self._last_closed if self._plan.guards_loops else None
+        last = self._last_closed if self._guards_loops else None
         return last is not None and last.name == so_far.name and last.arguments.startswith(so_far.text)
 
     def _may_begin(self, name: str, parser: StreamParser, delivery: Delivery) -> bool:
         if self.open_at is not None or delivery.stop_string or delivery.has_looped or name in self._held_tools:
             return False
-        if self.begun and not self._plan.request.tool_choice.parallel:
+        if self.begun and not self._request.tool_choice.parallel:
             return False
         broken = {note.offset for note in delivery.diagnostics if note.kind == "broken-call"}
         whole = {event.offset for event in delivery.calls}
@@ -104,7 +104,7 @@ class LiveCalls:
     def _close(self, event: CallEvent, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         call, sent = event.call, "".join(self._sent)
         is_as_sent = call.name == self.begun[event.offset].name and call.arguments.startswith(sent)
-        misfit = review.check_call(event, self._plan.request.allowed_tools) if is_as_sent else None
+        misfit = review.check_call(event, self._request.allowed_tools) if is_as_sent else None
         if not is_as_sent or (misfit and misfit.error) or any(review.guesses_in(event, parser.calls[event.offset])):
             self.has_failed = True
             return ()

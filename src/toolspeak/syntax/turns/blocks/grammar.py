@@ -184,7 +184,7 @@ class BlockGrammar:
     def _exact_lead(self) -> Symbols:
         """The markup before an answer, with no whitespace but its own."""
         reasoning = self._markup.reasoning
-        texts = [reasoning.closer * reasoning.lone_closer, reasoning.after_closer, reasoning.answer_opener]
+        texts = [(reasoning.closer if reasoning.lone_closer else ""), reasoning.after_closer, reasoning.answer_opener]
         return tuple(self._rules.add((literal(text),), ()) for text in texts if text)
 
     def _empty_answer(self) -> Symbols:

@@ -37,6 +37,6 @@ def _joined(texts: list[str], token: re.Pattern[str]) -> str:
     for text in texts:
         # A cut is within the first two characters of what it keeps apart.
         matches = (token.match(whole, start) for start in (cut - 1, cut - 2) if start >= 0)
-        parts += [_BREAK * any(match and match.end() > cut for match in matches), text]
+        parts += [(_BREAK if any(match and match.end() > cut for match in matches) else ""), text]
         cut += len(text)
     return "".join(parts)

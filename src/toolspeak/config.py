@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args
 import click
 
 from toolspeak.errors import DescriptionError, RequestError
-from toolspeak.formats import FORMATS, name_of
+from toolspeak.formats import FORMATS, format_named, name_of
 from toolspeak.formats.files import from_toml
 from toolspeak.json_codec import decode_json
 from toolspeak.thinking_hints import THINKING_WORDS
@@ -30,10 +30,12 @@ class FormatOption(click.ParamType):  # type: ignore[type-arg]  # It is generic 
         if value in FORMATS:
             return value
         try:
+            if ":{" in value:  # A program has passed on the `format` of a `Prompt`.
+                return name_of(format_named(value))
             return name_of(from_toml(Path(value).expanduser().read_text("utf-8-sig")))
         except FileNotFoundError:
             self.fail(f"{value!r} is not one of {', '.join(FORMATS)}, and there is no such file", parameter, context)
-        except (OSError, UnicodeError, DescriptionError) as error:
+        except (OSError, UnicodeError, DescriptionError, RequestError) as error:
             self.fail(f"cannot use {value}: {error}", parameter, context)
 
 

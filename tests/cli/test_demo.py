@@ -1,15 +1,15 @@
-import asyncio
 import json
 import re
 import subprocess
 
 import pytest
 
-from tests.support.gateway import Gateway
+from tests.support.gateway import Gateway, in_background
 from tests.support.processes import COMMAND, with_engine
 from tests.support.real_engines import BUILDS
 from tests.support.samples import kimi_call, kimi_section
 from tests.support.trained import converted_by_toolspeak
+from toolspeak import Client
 from toolspeak.cli.demo import run_task
 from toolspeak.cli.demo_task import DemoTask
 
@@ -37,7 +37,8 @@ def test_the_demo_judges_what_the_model_did(kimi, capsys, script, verdict):
     task = DemoTask(1)
     turns = iter(script(steps_to_the_answer(task), " and ".join(task.facts.values())))
     kimi.engine.script_for = lambda _: next(turns)
-    asyncio.run(run_task(kimi.url, task))
+    with in_background(kimi.engine.listening()) as url, Client(engine=url) as client:
+        run_task(client, task)
     printed = capsys.readouterr().out
     assert verdict in printed and "\x1b" not in printed
 

@@ -43,6 +43,7 @@ class ScriptedProvider:
         self.cards = list(cards) or [{"id": "model"}]
         self.base, self.requests, self.headers, self.hung_up = base, [], [], 0
         self.scripts = []
+        self.listing_status = 200
         self.script_for = lambda body: self.scripts.pop(0)
 
     def play(self, *scripts):
@@ -65,6 +66,8 @@ class ScriptedProvider:
             await runner.cleanup()
 
     async def _models(self, _):
+        if self.listing_status != 200:
+            return web.json_response({"error": {"message": "not now"}}, status=self.listing_status)
         return web.json_response({"data": self.cards}) if self.cards else web.Response(status=404)
 
     async def _complete(self, request):

@@ -3,15 +3,18 @@
 The client sees the same in both modes. A row that differs says how, and why that is intended.
 """
 
+import re
 from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.samples import SECTION, SECTION_END, TOOLS, kimi_call, kimi_section, tool
+from tests.support.samples import SECTION, SECTION_END, TOOLS, kimi_call, kimi_section, tool, user
 from tests.support.scripted_provider import Finish, ScriptedProvider, gateway_over, native, text
 
 GOOD, BAD = ("tides", '{"harbor": "Ellery"}'), ("tides", '{"days": 1}')
 STRICT = [tool("tides", {"harbor": {"type": "string"}}, strict=True)]
+IMPOSSIBLE = {"harbor": {"type": "string", "minLength": 5, "maxLength": 2}}
+HUGE = ("tides", '{"harbor": "Ellery", "days": ' + "9" * 5000 + "}")
 
 
 @dataclass
@@ -82,6 +85,42 @@ SCENARIOS = {
         {"notes": {"extra-call"}},
         "An engine is stopped at the second call, so the parser notes that the closer of the calls is missing.",
     ),
+    "required, and made at the second attempt": Scenario(
+        {"tools": TOOLS, "tool_choice": "required"},
+        [Writes(), Writes(calls=[GOOD])],
+        delivered(GOOD, requests=2, notes=["stall"]),
+    ),
+    "required, and never made": Scenario(
+        {"tools": TOOLS, "tool_choice": "required"},
+        [Writes("At six.")],
+        failed("invalid_model_output", "a call to a tool (tides, shell) was required (attempts: 3)", 3),
+    ),
+    "strict, and nothing fits": Scenario(
+        {"tools": [tool("tides", IMPOSSIBLE, strict=True)]},
+        [Writes(calls=[GOOD])],
+        failed("invalid_request", "no arguments can fit the schema of the strict tool tides", 0),
+    ),
+    "strict, nothing fits, and that tool of two is called": Scenario(
+        {"tools": [tool("tides", IMPOSSIBLE, strict=True), tool("other")]},
+        [Writes(calls=[GOOD])],
+        failed("invalid_request", "no arguments can fit the schema of the strict tool tides", 1),
+    ),
+    "strict, nothing fits, and the other tool is called": Scenario(
+        {"tools": [tool("other", IMPOSSIBLE, strict=True), *TOOLS]}, [Writes(calls=[GOOD])], delivered(GOOD)
+    ),
+    "not strict, and nothing fits": Scenario(
+        {"tools": [tool("tides", IMPOSSIBLE)]}, [Writes(calls=[GOOD])], delivered(GOOD, notes=["invalid-call"])
+    ),
+    "a strict answer that nothing fits": Scenario(
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": IMPOSSIBLE["harbor"], "strict": True}}},
+        [Writes('"At"')],
+        failed("invalid_request", "no value can fit its schema", 0),
+    ),
+    "runaway": Scenario(
+        {"tools": TOOLS},
+        [Writes(calls=[GOOD] * 60)],
+        delivered(GOOD, notes=["loop"]),
+    ),
     "the same call twice": Scenario({"tools": TOOLS}, [Writes(calls=[GOOD] * 2)], delivered(GOOD, GOOD)),
     "limit 1": Scenario({"max_tokens": 1}, [Writes("At six.")], delivered(content="At s")),
     "stop string": Scenario({"stop": ["END"]}, [Writes("At six. END More.")], delivered(content="At six. ")),
@@ -138,3 +177,45 @@ def test_a_scenario(play, backend, stream, name):
     outcome = observed(play(*scenario.attempts), stream, scenario.request)
     assert expected.pop("said", "") in outcome.pop("said", "")
     assert outcome == expected
+
+
+def test_a_required_call_is_asked_for_after_an_answer_that_stays_as_it_was_sent(play):
+    gateway = play(Writes("At six."), Writes(calls=[GOOD]))
+    outcome = observed(gateway, True, {"tools": TOOLS, "tool_choice": "required"})
+    assert outcome == delivered(GOOD, content="At six.", requests=2, notes=["retry"])
+
+
+def test_a_limit_of_0_gets_no_answer_and_pays_for_one_token_at_most(play, stream):
+    gateway = play(Writes("At six, and at seven."))
+    request = {"model": "any", "max_tokens": 0, "messages": [user()]}
+    if stream:
+        with gateway.anthropic.messages.stream(**request) as events:
+            message = events.get_final_message()
+    else:
+        message = gateway.anthropic.messages.create(**request)
+    assert (message.content, message.stop_reason, message.usage.output_tokens) == ([], "max_tokens", 0)
+    (sent,) = gateway.engine.requests
+    assert sent.get("max_tokens", sent.get("n_predict")) == 1
+
+
+def test_the_client_is_told_its_prompt_once_and_the_record_keeps_what_was_paid(play, backend, stream):
+    once = play(Writes(calls=[GOOD])).chat(stream, tools=TOOLS).usage
+    gateway = play(Writes(calls=[BAD]), Writes(calls=[BAD]), Writes(calls=[GOOD]))
+    counted_before = prompt_tokens_in_the_metrics(gateway)
+    thrice = gateway.chat(stream, tools=TOOLS).usage
+    assert thrice.prompt_tokens == once.prompt_tokens and thrice.completion_tokens > 2 * once.completion_tokens
+    # An engine goes on from its cache, so only an upstream is paid for the prompt again.
+    paid = once.prompt_tokens * (3 if backend == "upstream" else 1)
+    assert gateway.http("/turns?limit=1").json[0]["usage"]["prompt_tokens"] == paid
+    assert prompt_tokens_in_the_metrics(gateway) - counted_before == paid
+
+
+def prompt_tokens_in_the_metrics(gateway):
+    return float(re.search(r'prompt_tokens_total{api="chat"} (\S+)', gateway.http("/metrics").text)[1])
+
+
+def test_an_integer_of_5000_digits_beside_a_leaked_call_is_no_server_error(upstream):
+    leaked = text(f'<tool_call>{{"name": "tides", "arguments": {HUGE[1]}}}</tool_call>')
+    upstream.engine.script_for = lambda _: [*leaked, *native(*HUGE)]
+    answer = upstream.post_chat(tools=TOOLS)
+    assert [call["function"]["arguments"] for call in answer.json["choices"][0]["message"]["tool_calls"]] == [HUGE[1]]

@@ -1,82 +1,73 @@
-import asyncio
-import json
+"""`toolspeak demo`: a short tool loop on `Client`, with the starter model."""
+
 import logging
-from collections.abc import AsyncIterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
 from toolspeak.cli.demo_task import TOOLS, DemoTask
+from toolspeak.client.blocking import Client
+from toolspeak.config import Config
+from toolspeak.events import ContentDelta, Message
 from toolspeak.text import printable
 
 MOST_STEPS = 6
 _MOST_TOKENS = 200
+_CONTEXT = 4096
 
 
 @click.command()
 @click.option("--keep", is_flag=True, help="Stay up afterwards, so that the run can be seen in the inspector.")
 def demo(keep: bool) -> None:
-    """Start the starter model behind a gateway, and let it do a task with tools."""
-    from toolspeak.config import Config
-    from toolspeak.server.launch import run_until_signalled, running
-
-    gateway = running(Config(ctx_size=4096, port=0))
-
-    async def run() -> None:
-        async with gateway as url:
-            # A turn's line of log would land in the middle of what the model is saying.
+    """Start the starter model, and let it do a task with tools."""
+    with TemporaryDirectory(prefix="toolspeak-") as folder:
+        journal = Path(folder, "journal.db")
+        with Client(ctx_size=_CONTEXT, journal=journal) as client:
+            # A turn's line in the log would land in the middle of what the model is saying.
             logging.getLogger("toolspeak").setLevel(logging.WARNING)
-            await run_task(url, DemoTask())
-            if keep:
-                click.echo(f"\nThe inspector is at {url}/ and the APIs are at {url}/v1. Press Ctrl+C to stop.")
-                await asyncio.Event().wait()
-
-    run_until_signalled(run())
+            run_task(client, DemoTask())
+        if keep:
+            _serve(Config(ctx_size=_CONTEXT, journal=journal, port=0))
 
 
-async def run_task(url: str, task: DemoTask) -> None:
+def run_task(client: Client, task: DemoTask) -> None:
     click.echo(f"\nTools:     {', '.join(tool['function']['name'] for tool in TOOLS)}\nUser:      {task.question}")
     history: list[dict[str, Any]] = [{"role": "user", "content": task.question}]
     fault: str | None = f"it had not answered after {MOST_STEPS} steps"
     for _ in range(MOST_STEPS):
-        content, calls = await _printed_turn(url, history)
-        if not calls:
-            fault = task.fault_in(content)
+        message = _printed_turn(client, history)
+        if not message.tool_calls:
+            fault = task.fault_in(message.content)
             break
-        history.append({"role": "assistant", "content": content, "tool_calls": calls})
-        for call in calls:
-            name, arguments = call["function"]["name"], call["function"]["arguments"]
-            result = task.run(name, arguments)
-            click.echo(f"Tool call: {printable(f'{name}({arguments})')}\nResult:    {result}")
-            history.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+        history.append(message.to_chat())
+        for call in message.tool_calls:
+            result = task.run(call.name, call.arguments)
+            click.echo(f"Tool call: {printable(f'{call.name}({call.arguments})')}\nResult:    {result}")
+            history.append({"role": "tool", "tool_call_id": call.id, "content": result})
     if fault:
         click.echo(f"\nThe model went astray: {fault}. It is a very small one; run the demo again for another task.")
     else:
         click.echo("\nThat is right. The model chose each call itself.")
 
 
-async def _printed_turn(url: str, history: list[dict[str, Any]]) -> tuple[str, list[dict[str, Any]]]:
-    content, calls = "", []
-    request = {"messages": history, "tools": TOOLS, "temperature": 0, "max_tokens": _MOST_TOKENS, "stream": True}
-    async for delta in _deltas(url, request):
-        if text := delta.get("content"):
-            click.echo(("" if content else "Model:     ") + printable(text, also="\n"), nl=False)
-            content += text
-        calls += delta.get("tool_calls", ())
-    if content:
+def _printed_turn(client: Client, history: list[dict[str, Any]]) -> Message:
+    label = "Model:     "
+    with client.stream(history, tools=TOOLS, temperature=0, max_tokens=_MOST_TOKENS) as stream:
+        for event in stream:
+            if isinstance(event, ContentDelta):
+                click.echo(label + printable(event.text, also="\n"), nl=False)
+                label = ""
+    if stream.message.content:
         click.echo()
-    return content, calls
+    return stream.message
 
 
-async def _deltas(url: str, request: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:
-    import aiohttp
+def _serve(config: Config) -> None:
+    from toolspeak.server.launch import serve_until_signalled
 
-    async with aiohttp.ClientSession() as session, session.post(f"{url}/v1/chat/completions", json=request) as response:
-        if response.status != 200:
-            raise click.ClickException((await response.json())["error"]["message"])
-        async for line in response.content:
-            chunk = json.loads(line[5:]) if line.startswith(b"data: {") else {}
-            if "error" in chunk:
-                raise click.ClickException(chunk["error"]["message"])
-            for choice in chunk.get("choices", ()):
-                yield choice["delta"]
+    def announce(url: str) -> None:
+        click.echo(f"\nThe inspector is at {url}/ and the APIs are at {url}/v1. Press Ctrl+C to stop.")
+
+    serve_until_signalled(config, announce)

@@ -5,10 +5,9 @@ import gc
 import logging
 import signal
 import sys
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any
 
 from toolspeak.backends.protocol import Backend
 from toolspeak.config import Config
@@ -48,28 +47,25 @@ def running(config: Config, timeouts: Timeouts = Timeouts()) -> AbstractAsyncCon
     return serving()
 
 
-def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    async def main() -> None:
-        task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
-        # The default is a few threads, which as many slow requests would keep from everyone else.
+def serve_until_signalled(config: Config, on_ready: Callable[[str], None] = lambda url: None) -> None:
+    """Run a gateway. The first SIGINT or SIGTERM lets running turns finish, and a second one ends them."""
+    gateway = running(config)
+
+    async def serve() -> None:
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task
+        # The default executor has only a few threads, so a few slow requests could hold up everyone else.
         loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
-        with suppress(asyncio.CancelledError):
-            await task
-
-    with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(main())
-
-
-def serve_until_signalled(config: Config) -> None:
-    async def serve(gateway: AbstractAsyncContextManager[str]) -> None:
-        async with gateway:
+        async with gateway as url:
             # Long requests allocate enough to set off full collections, which need not walk what start-up made.
             gc.freeze()
-            # Every stream waits during a collection, and during a busy thread's slice of time.
+            # Every stream waits during a garbage collection, and during a busy thread's slice of time.
             gc.set_threshold(20_000, 10, 100)
             sys.setswitchinterval(0.001)
+            on_ready(url)
             await asyncio.Event().wait()
 
-    run_until_signalled(serve(running(config)))
+    with asyncio.Runner(loop_factory=new_event_loop) as runner, suppress(asyncio.CancelledError):
+        runner.run(serve())

@@ -1,3 +1,5 @@
+"""Lets the command be run as `python -m toolspeak`."""
+
 from toolspeak.cli import main
 
 main(prog_name="toolspeak")

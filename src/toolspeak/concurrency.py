@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 async def in_a_thread(work: Callable[..., T], *arguments: Any) -> T:
-    """If this is cancelled it waits for the work's next check-in, so that the caller never shares state with it."""
+    """Run work in a thread.
+
+    If cancelled, wait for the work's next `checkpoint`, so that it never outlives its caller.
+    """
     abandoned = Event()
 
     def run() -> T:
@@ -29,12 +32,14 @@ async def in_a_thread(work: Callable[..., T], *arguments: Any) -> T:
 
 
 class SingleFlight(Generic[T]):
+    """Lets callers that arrive at the same time share one run of some work."""
+
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._work = work
         self._task: asyncio.Task[T] | None = None
 
     async def result(self) -> T:
-        """That of the run under way, or of a new one. It goes on if a waiter is cancelled."""
+        """Return the result of the run under way, or of a new run. The run goes on if a waiter is cancelled."""
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work())
             # If every waiter has left, nobody else retrieves its error.

@@ -58,14 +58,14 @@ def read_tools(tools: Iterable[Mapping[str, Any]] | None) -> tuple[Tool, ...]:
 
 
 class OwnCall(Struct):
-    """What the model wrote in a call, and no client sends back."""
+    """The parts of a call, as the model wrote it, that no client sends back."""
 
     spellings: dict[str, str] = {}
-    """By key, the text of each argument that a template might write in another way."""
+    """The exact text of each argument that a template might write differently, by its key."""
     id: str = ""
-    """Where the model makes up an id for each call."""
+    """The call's id, if the model or the upstream made one up."""
     fields: dict[str, Any] = {}
-    """What else an upstream put in it."""
+    """Any other fields that an upstream put in the call."""
 
 
 class Image(Struct, frozen=True, dict=True):
@@ -78,17 +78,17 @@ class Image(Struct, frozen=True, dict=True):
 
 
 class UnusableImage(Struct, frozen=True):
-    """No fault of a request for a model that could not have seen it anyway."""
+    """An image that could not be read. That is an error only if the model could have been shown it."""
 
     reason: str
     is_elsewhere: bool = False
     """The client sent an address or an id in place of the data."""
     url: str = ""
-    """If that is one on the web."""
+    """The image's address, if it is on the web."""
 
 
 class LoadedTools(Struct, frozen=True):
-    """From this place in the history on, these may be called too."""
+    """Tools that may be called from this place in the history on."""
 
     tools: tuple[Tool, ...]
 
@@ -102,7 +102,7 @@ class ChatMessage(Struct, frozen=True):
 
     role: Role
     content: Content = ()
-    """An assistant's is only text."""
+    """An assistant's content is only ever text."""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
@@ -110,11 +110,11 @@ class ChatMessage(Struct, frozen=True):
     turn_id: str = ""
     """For an assistant message: the turn that wrote it, where the API carries that back."""
     own_calls: dict[str, OwnCall] = {}
-    """By id, the calls whose arguments are known to be the model's own bytes."""
+    """The calls whose arguments are known to be exactly what the model wrote, by their ids."""
     own_fields: dict[str, Any] = {}
     """For an assistant message: an upstream's own fields, as it sent them."""
     is_finished: bool = False
-    """The client says so, and then even the last message is not for the model to continue."""
+    """The client has marked the message as finished, so the model does not continue it even if it is the last."""
     speaker: str = ""
     """For a message that the model is to continue: whose name it speaks under."""
 
@@ -130,12 +130,12 @@ class ToolChoice(Struct, frozen=True):
     parallel: bool = True
 
     def among(self, tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
-        """The tools that may be called."""
+        """Return those of the tools that may be called."""
         return () if self.mode == "none" else tuple(tool for tool in tools if not self.names or tool.name in self.names)
 
 
 class Thinking(Struct, frozen=True):
-    """Hints: each maps to the nearest thing that the model has."""
+    """How the model should think. Each field is a hint, which is mapped to the nearest setting that the model has."""
 
     enabled: bool | None = None
     effort: Effort | None = None
@@ -160,7 +160,7 @@ class Sampling(Struct, frozen=True):
     frequency_penalty: float | None = None
     seed: int | None = None
     logit_bias: tuple[tuple[int | str, float], ...] | None = None
-    """For token ids, or for the tokens of a text."""
+    """Each bias is for a token id, or for all the tokens of a text."""
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -195,9 +195,9 @@ class Request(Struct, frozen=True):
     reporting: Reporting = Reporting()
     template_variables: dict[str, Any] = {}
     other_fields: dict[str, Any] = {}
-    """Those that mean nothing to toolspeak, but may to the engine."""
+    """The request's fields that mean nothing to toolspeak, but may mean something to the engine."""
     chat_fields: dict[str, Any] = {}
-    """Of a Chat request: all but its messages and tools, as the client spelled them."""
+    """For a Chat request, all its fields except the messages and tools, as the client spelled them."""
     diagnostics: tuple[Diagnostic, ...] = ()
     """What was left out while the request was read."""
     api: str = ""
@@ -244,7 +244,7 @@ class Planned(Struct, frozen=True):
     """The request is sound, and goes to the engine."""
 
     begins_with: Channel | Literal["call"]
-    """As far as can be foreseen."""
+    """What the reply is expected to begin with."""
 
 
 class Started(Struct, frozen=True):
@@ -254,7 +254,7 @@ class Started(Struct, frozen=True):
 
 
 class PromptProgress(Struct, frozen=True):
-    """As llama-server counts it, in tokens."""
+    """How much of the prompt the engine has read, in tokens. The fields are those of llama-server."""
 
     total: int = 0
     cache: int = 0
@@ -263,7 +263,7 @@ class PromptProgress(Struct, frozen=True):
 
 
 Timings = dict[str, float]
-"""With llama-server's names."""
+"""The timings of a turn, under the names that llama-server uses."""
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -275,7 +275,7 @@ class TokenScore(Struct, frozen=True):
     token: str
     logprob: float
     utf8: tuple[int, ...] | None = None
-    """Where the engine gives the bytes; a token may be part of a character."""
+    """The token's bytes, if the engine gives them. A token may be only a part of a character."""
     alternatives: tuple["TokenScore", ...] = ()
 
 
@@ -291,7 +291,7 @@ class CallBegun(Struct, frozen=True):
     id: str
     name: str
     arguments: str = "{"
-    """Their beginning. Some clients would take none at all for an empty object."""
+    """The beginning of the arguments. It is never empty, because some clients would take that for an empty object."""
 
 
 class ArgumentsDelta(Struct, frozen=True, gc=False):
@@ -299,7 +299,7 @@ class ArgumentsDelta(Struct, frozen=True, gc=False):
 
 
 class CallEnded(Struct, frozen=True):
-    """It has passed the check, and its deltas have added up to its arguments."""
+    """A live call has passed the check, and its deltas have added up to its arguments."""
 
     call: ToolCall
 
@@ -311,9 +311,9 @@ class Finished(Struct, frozen=True):
     stop_string: str | None = None
     timings: Timings = {}
     scores: tuple[TokenScore, ...] | None = None
-    """Of the content, if they were asked for."""
+    """The logprobs of the content, if the client asked for them."""
     is_context_full: bool = False
-    """That, and not the output limit, is what cut the turn short."""
+    """The turn was cut short by a full context, and not by the output limit."""
 
 
 LiveEvent = CallBegun | ArgumentsDelta | CallEnded
@@ -321,7 +321,7 @@ ReplyEvent = Planned | Started | Progress | ReasoningDelta | ContentDelta | Call
 
 
 def read_answer_format(given: Mapping[str, Any] | None) -> AnswerFormat | None:
-    """Chat nests the schema under `json_schema`; the other APIs do not."""
+    """Read a request's response format. Chat nests the schema under `json_schema`, and the other APIs do not."""
     if not given or given.get("type") == "text":
         return None
     if given.get("type") not in ("json_object", "json_schema"):

@@ -1,4 +1,4 @@
-"""Bounds work that runs in a thread, where nothing can interrupt it. Whatever may take long checks in as it goes."""
+"""Limits the CPU time of work in a thread, where nothing can interrupt it. Long loops call `checkpoint` as they go."""
 
 import gc
 import math
@@ -57,7 +57,7 @@ def _count_limits(change: int) -> None:
 
 
 def _own_time() -> float:
-    """A full collection goes through all of the process's objects, in whichever thread happens to be running."""
+    """Return this thread's CPU time without full garbage collections, which work on the whole process's objects."""
     return time.thread_time() - _collections.seconds
 
 
@@ -70,7 +70,7 @@ def checkpoint() -> None:
 
 @contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
-    """Of this thread's own CPU time, so a busy machine changes little. The innermost budget is the one in force."""
+    """Limit the block to this much of its thread's CPU time. Where limits are nested, the innermost one applies."""
     _count_limits(+1)
     token = _deadline.set(_own_time() + seconds)
     try:
@@ -81,12 +81,12 @@ def cpu_limit(seconds: float) -> Iterator[None]:
 
 
 def abandon_when(abandoned: Event) -> None:
-    """For all work in the current context."""
+    """Make `checkpoint` raise, anywhere in the current context, once this event is set."""
     _abandoned.set(abandoned)
 
 
 class CpuBudget:
-    """CPU time for a series of jobs, none of which may use it all."""
+    """A budget of CPU time for a series of jobs, in which no single job may use it all."""
 
     def __init__(self, seconds: float, for_each: float) -> None:
         self._end = _own_time() + seconds

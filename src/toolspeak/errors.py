@@ -9,7 +9,7 @@ class ToolspeakError(Exception):
     fault: ClassVar[Blame]
     code: ClassVar[str]
     retry_after: str = ""
-    """For the header of that name."""
+    """The value for the HTTP header `Retry-After`, if there is one."""
 
 
 class RequestError(ToolspeakError, ValueError):
@@ -98,7 +98,7 @@ class ModelError(ToolspeakError):
 
 
 class StalledError(ModelError):
-    """It ended its turn with no answer and no call, however often it was made to go on."""
+    """The model ended its turn with no answer and no call, however often it was made to go on."""
 
 
 class LiveCallError(ModelError):

@@ -1,4 +1,4 @@
-"""What a model's output is parsed into."""
+"""The events that a model's output is parsed into, and the message that they add up to."""
 
 import secrets
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ Channel = Literal["reasoning", "content"]
 Stop = Literal["eos", "length"]
 FinishReason = Literal["stop", "length", "tool_calls"]
 DiagnosticKind = Literal[
-    # Of the request.
+    # These kinds come from reading the request.
     "history",
     "tool-left-out",
     "tool-simplified",
     "field-ignored",
-    # Of the parser.
+    # These kinds come from the parser.
     "repair",
     "guess",
     "draft",
@@ -28,7 +28,7 @@ DiagnosticKind = Literal[
     "role-marker",
     "reasoning-only",
     "empty-turn",
-    # Of the gateway.
+    # These kinds come from running the turn.
     "invalid-call",
     "invalid-answer",
     "unchecked",
@@ -46,7 +46,7 @@ DiagnosticKind = Literal[
 
 
 def new_id(prefix: str = "") -> str:
-    """An unguessable id, made only of characters that no client rewrites."""
+    """Make an unguessable id, of only those characters that no client rewrites."""
     return prefix + secrets.token_hex(12)
 
 
@@ -95,7 +95,7 @@ class CallDelta(Struct, frozen=True, gc=False):
     offset: int
     text: str
     name: str = ""
-    """Only in a call's first delta."""
+    """The tool's name. It is set only in a call's first delta."""
 
 
 TextDelta = ReasoningDelta | ContentDelta
@@ -104,7 +104,7 @@ Parsed = Event | CallDelta
 
 
 class Message(Struct, frozen=True):
-    """One turn of the model: its events, folded."""
+    """One whole turn of the model, which is the sum of its events."""
 
     reasoning: str
     content: str
@@ -113,7 +113,7 @@ class Message(Struct, frozen=True):
     diagnostics: list[Diagnostic]
 
     def to_chat(self) -> dict[str, Any]:
-        """As a Chat Completions message, to append to the history of the next request."""
+        """Return the turn as a Chat Completions message, to append to the history of the next request."""
         message: dict[str, Any] = {"role": "assistant", "content": self.content or (None if self.tool_calls else "")}
         if self.reasoning:
             message["reasoning_content"] = self.reasoning

@@ -9,9 +9,10 @@ from toolspeak.errors import RequestError, TooLargeError
 from toolspeak.text import well_formed
 
 MAX_NESTING = 256
-"""Above what a call may have, since Messages sends its arguments back as part of the request."""
+"""This is more than a call's own limit, because the Messages API sends a call's arguments back nested in the request.
+"""
 MAX_VALUES = 2_000_000
-"""A value of three bytes can take a hundred in memory."""
+"""Values are limited as well as bytes, because a value of three bytes can take a hundred in memory."""
 _CHUNK = 1 << 18
 encode = msgspec.json.Encoder().encode
 
@@ -20,7 +21,8 @@ def decode_json(data: bytes | bytearray, what: str = "the request") -> Any:
     if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
         raise TooLargeError(f"{what} has more than {MAX_VALUES:,} JSON values, the limit")
     try:
-        # Not msgspec, which refuses the lone surrogates that JavaScript clients send when they cut a string.
+        # msgspec is not used here, because it refuses the lone surrogates that JavaScript clients send when they cut a
+        # string.
         value = json.loads(data, parse_constant=_refuse_constant, parse_int=_integer, object_hook=_with_whole_keys)
         return _checked(value, 0)
     except RecursionError:
@@ -30,7 +32,10 @@ def decode_json(data: bytes | bytearray, what: str = "the request") -> Any:
 
 
 def _count_values(data: bytes | bytearray) -> int:
-    """By the commas and opening brackets outside strings, a chunk at a time so that other threads can run."""
+    """Count values by the commas and opening brackets outside strings.
+
+    It goes in chunks, so that other threads can run.
+    """
     count, in_string, escape = 0, False, b""
     for start in range(0, len(data), _CHUNK):
         chunk = (escape + data[start : start + _CHUNK]).replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -55,7 +60,7 @@ def _with_whole_keys(members: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked(value: Any, depth: int) -> Any:
-    """In place, since a copy would double the memory."""
+    """Check the depth and repair lone surrogates. This works in place, because a copy would double the memory."""
     if isinstance(value, str):
         return well_formed(value)
     if depth > MAX_NESTING:
@@ -66,7 +71,7 @@ def _checked(value: Any, depth: int) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """A field of the history as text, whatever the client put there."""
+    """Return a field of the history as text, whatever the client put there."""
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -34,7 +34,7 @@ class Parser:
 
     def feed(self, piece: str) -> list[Event]:
         """Add text, with special tokens spelled out, and return the events that are now certain."""
-        return self._parser.feed(piece)  # type: ignore[return-value]  # It is not live.
+        return self._parser.feed(piece)  # type: ignore[return-value]  # Only a live parser gives other events.
 
     def finish(self, stop: Stop = "eos") -> list[Event]:
         """Say why the output ended, and return the last events."""
@@ -59,10 +59,10 @@ def parse(
 
 class Prompt(Struct, frozen=True):
     segments: list[str]
-    """Tokenize each by itself, with special tokens on: marker text from outside the template is cut in two here."""
+    """Tokenize each segment by itself, with special tokens on. Marker text from the request is split across two."""
     format: str
     starts_in: Channel
-    """These two are what to pass to the parser and the grammar."""
+    """Pass `format` and `starts_in` to the parser and to `build_grammar`."""
     diagnostics: list[Diagnostic]
 
     @property
@@ -103,7 +103,10 @@ def build_grammar(
     parallel_tool_calls: bool = True,
     starts_in: Channel = "content",
 ) -> str:
-    """The GBNF grammar of one turn, for llama.cpp. The options mean what they do in a Chat Completions request."""
+    """Build the GBNF grammar of one turn, for llama.cpp.
+
+    The options mean what they do in a Chat Completions request.
+    """
     if starts_in not in ("content", "reasoning"):
         raise RequestError(f"starts_in must be 'content' or 'reasoning', not {starts_in!r}")
     request = Request((), read_tools(tools), ToolSet((), "chat", []).choice(tool_choice, parallel_tool_calls))

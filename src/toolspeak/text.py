@@ -6,16 +6,16 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def well_formed(text: str) -> str:
-    """Text that can be encoded: each lone surrogate becomes the replacement character."""
+    """Replace each lone surrogate by the replacement character, so that the text can be encoded."""
     try:
-        text.encode()  # Many times quicker than a search.
+        text.encode()  # Encoding is many times quicker than a search.
     except UnicodeEncodeError:
         return _SURROGATE.sub("\ufffd", text)
     return text
 
 
 def shared_length(first: bytes | str, second: bytes | str) -> int:
-    """The length of the common prefix, by comparing halves, which runs at the speed of memory."""
+    """Return the length of the common prefix. A binary search compares whole slices, which is much faster in Python."""
     low, high = 0, min(len(first), len(second))
     while low < high:
         middle = (low + high + 1) // 2
@@ -24,7 +24,7 @@ def shared_length(first: bytes | str, second: bytes | str) -> int:
 
 
 def printable(text: str, also: str = "") -> str:
-    """A model's or an endpoint's text must not reach the terminal as escape sequences."""
+    """Replace control characters, so that a model's or a server's text cannot send escape sequences to the terminal."""
     return "".join(character if character.isprintable() or character in also else "?" for character in text)
 
 

@@ -24,7 +24,7 @@ EFFORT_VARIABLES = ("reasoning_effort", "thinking_effort")
 def read_thinking(
     variables: Mapping[str, Any], switches: Sequence[Any] = (), efforts: Sequence[Any] = (), budgets: Sequence[Any] = ()
 ) -> Thinking:
-    """Hints together with template variables. A switch wins over an effort, and a variable over a field."""
+    """Combine thinking hints with template variables. A switch outranks an effort, and a variable outranks a field."""
     return _combined(
         *map(variables.get, SWITCH_VARIABLES),
         *switches,
@@ -35,7 +35,7 @@ def read_thinking(
 
 
 def _combined(*hints: Any) -> Thinking:
-    """Hints in any spelling: a flag, a word or an object. Earlier ones win; unknown ones are ignored."""
+    """Combine hints, each a flag, a word or an object. Earlier ones win, and unknown ones are ignored."""
     enabled: bool | None = None
     effort: Effort | None = None
     budget: int | None = None

@@ -51,15 +51,18 @@ def test_an_upstream_that_fails_at_the_start_is_tried_again_while_the_other_is_s
     bad.listing_status, bad.script_for = status, lambda _: Error(status, "not now")
     monkeypatch.setattr(runtime, "FIRST_PAUSE", 0.05)
     caplog.set_level(logging.INFO, "toolspeak")
-    with in_background(good.listening()) as good_url, in_background(bad.listening()) as bad_url:
-        with gateway_for((), models={"bad": {"upstream": bad_url}, "good": {"upstream": good_url}}) as gateway:
-            assert gateway.post_chat(model="good").status == 200
-            assert gateway.post_chat(model="bad").status == (502 if status == 500 else status)
-            assert "trying again later" in caplog.text and "Serving bad" not in caplog.text
-            bad.listing_status, bad.script_for = 200, lambda _: "Better."
-            wait_until(lambda: "Serving bad" in caplog.text, 10)
-            assert gateway.post_chat(model="bad").status == 200
-            assert gateway.http("/v1/models/bad").json["context_length"] == 777
+    with (
+        in_background(good.listening()) as good_url,
+        in_background(bad.listening()) as bad_url,
+        gateway_for((), models={"bad": {"upstream": bad_url}, "good": {"upstream": good_url}}) as gateway,
+    ):
+        assert gateway.post_chat(model="good").status == 200
+        assert gateway.post_chat(model="bad").status == (502 if status == 500 else status)
+        assert "trying again later" in caplog.text and "Serving bad" not in caplog.text
+        bad.listing_status, bad.script_for = 200, lambda _: "Better."
+        wait_until(lambda: "Serving bad" in caplog.text, 10)
+        assert gateway.post_chat(model="bad").status == 200
+        assert gateway.http("/v1/models/bad").json["context_length"] == 777
 
 
 def test_the_start_fails_if_every_backend_does_or_an_option_is_wrong():
@@ -67,9 +70,12 @@ def test_the_start_fails_if_every_backend_does_or_an_option_is_wrong():
     provider.listing_status = 401
     with pytest.raises(UpstreamKeyError), gateway_over(provider):
         pass
-    with in_background(other.listening()) as url, pytest.raises(SetupError, match="has no model named 'c'"):
-        with gateway_for((), models={"a": {"upstream": url}, "c": {"upstream": url}}):
-            pass
+    with (
+        in_background(other.listening()) as url,
+        pytest.raises(SetupError, match="has no model named 'c'"),
+        gateway_for((), models={"a": {"upstream": url}, "c": {"upstream": url}}),
+    ):
+        pass
 
 
 def test_the_second_engine_of_a_model_keeps_its_name_when_the_gateway_starts_without_the_first():

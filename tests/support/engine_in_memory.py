@@ -1,4 +1,4 @@
-"""An engine with no HTTP, for testing a pipeline and a turn directly."""
+"""An engine with no HTTP, for testing the runtime and a turn directly."""
 
 import asyncio
 import re

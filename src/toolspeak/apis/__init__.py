@@ -1,1 +1,1 @@
-"""The wire protocols of clients, to the neutral vocabulary and back. Nothing here knows a model."""
+"""Translates clients' APIs to the neutral vocabulary and back. Nothing here knows about any model."""

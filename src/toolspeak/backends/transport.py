@@ -177,12 +177,12 @@ class Transport:
 
     def _events_in(self, chunk: bytes, unfinished: bytearray) -> Iterable[bytes]:
         self.activity.worked()
-        if not unfinished and (whole := _ONE_EVENT.fullmatch(chunk)):  # As nearly all are.
+        if not unfinished and (whole := _ONE_EVENT.fullmatch(chunk)):  # Most chunks are exactly one event.
             return whole.groups()
         return filter(None, map(self._data_in, self._lines(chunk, unfinished)))
 
     def _lines(self, chunk: bytes, unfinished: bytearray) -> Iterable[bytes]:
-        """Those that this chunk completes. The beginning of the next waits in `unfinished`."""
+        """Return the lines that this chunk completes. The beginning of the next line waits in `unfinished`."""
         *lines, rest = chunk.split(b"\n")
         if lines and unfinished:
             lines[0] = bytes(unfinished) + lines[0]
@@ -203,7 +203,7 @@ class Transport:
         return None
 
     def _without_key(self, data: bytes) -> bytes:
-        """Errors are logged and stored, and some servers quote the key in theirs. A short one is no secret."""
+        """Hide the key, which some servers quote in their errors. A very short key is no secret, and is left alone."""
         return data.replace(self._key, b"[the key]") if len(self._key) >= _SHORTEST_SECRET else data
 
     def _silent(self) -> EngineError:
@@ -260,15 +260,17 @@ class _LazySession:
 
 
 class Activity:
+    """Tracks when a server was last heard from, which tells a busy server from a frozen one."""
+
     def __init__(self) -> None:
         self.heard_at = monotonic()
-        """Anything at all."""
+        """When the server last sent anything at all."""
         self._worked_at = self.heard_at
         self._awaited = 0
 
     @property
     def silent_seconds(self) -> float:
-        """For how long it has had work and sent nothing of any of it."""
+        """For how long the server has had requests to work on and has sent no output for any of them."""
         return monotonic() - self._worked_at if self._awaited else 0
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""What each agent must be told: the real context size, and to wait for a slow machine."""
+"""The settings for each agent. Above all they give it the real context size, and make it wait for a slow machine."""
 
 import json
 import shlex
@@ -46,7 +46,7 @@ class GatewayFacts:
 
 
 Save = Callable[[str, object], str]
-"""Keeps JSON in a file that settings can point to, and returns its path."""
+"""Saves JSON in a file that settings can point to, and returns the file's path."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ def _qwen_code(served: GatewayFacts, _: Save) -> str:
         "generationConfig": generation,
     }
     settings = {
-        # It would otherwise end any reply after fifteen minutes.
+        # Qwen Code would otherwise end any reply after fifteen minutes.
         "env": {"TOOLSPEAK_KEY": served.key, "QWEN_STREAM_MAX_LIFETIME_MS": "0"},
         "modelProviders": {"openai": [model]},
         "security": {"auth": {"selectedType": "openai"}},

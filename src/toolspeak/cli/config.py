@@ -1,3 +1,5 @@
+"""`toolspeak config`, which prints an agent's settings for the running gateway."""
+
 import json
 import os
 import urllib.error
@@ -37,7 +39,7 @@ def config(client: str, model: str | None, url: str | None, host: str, port: int
 
 
 def _save(name: str, content: object) -> str:
-    """A file is named for its content, so settings that were printed earlier keep working."""
+    """Save a file under a name made from its content, so that settings that were printed earlier keep working."""
     data = json.dumps(content, indent=2).encode()
     folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share").absolute() / "toolspeak"
     path = folder / f"{name}-{sha256(data).hexdigest()[:8]}.json"

@@ -27,7 +27,7 @@ class DemoTask:
         home, city = rng.sample(_CITIES, 2)
         self.question = f"Where is my order {order}, and what is the weather in {home}?"
         self.facts = {"find_order": city, "get_weather": str(celsius)}
-        """By the tool that tells it, what the answer must say."""
+        """For each tool, the fact from it that the answer must contain."""
         self._records: dict[str, dict[str, Any]] = {
             "cancel_order": {order: {"error": "it has been shipped"}},
             "find_order": {order: {"order_id": order, "current_city": city}},
@@ -36,7 +36,7 @@ class DemoTask:
         self._has_told: set[str] = set()
 
     def run(self, name: str, arguments: str) -> str:
-        """A call's result. The model is told of a bad call, as an agent would tell it."""
+        """Return a call's result. A bad call gets an error as its result, as it would from an agent."""
         if name not in self._records:
             return json.dumps({"error": f"there is no tool named {name}"})
         for given in map(str, json.loads(arguments).values()):

@@ -1,3 +1,5 @@
+"""`toolspeak learn`, which prints the format of a chat template."""
+
 import click
 
 from toolspeak.formats.files import to_toml

@@ -1,3 +1,5 @@
+"""`toolspeak parse`, which reads a model's raw output or a saved case."""
+
 from typing import Any, BinaryIO
 
 import click

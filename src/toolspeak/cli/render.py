@@ -1,3 +1,5 @@
+"""`toolspeak render`, which prints the prompt for a request."""
+
 from typing import BinaryIO
 
 import click

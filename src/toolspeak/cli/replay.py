@@ -16,7 +16,7 @@ from toolspeak.json_codec import decode_json
 class SavedAttempt(Struct):
     output: str
     stop: Stop | None = "eos"
-    """None if the model had not stopped."""
+    """Why the output ended, or None if the model had not stopped."""
     expect: dict[str, Any] | None = None
 
 
@@ -29,7 +29,7 @@ class Case(SavedAttempt, kw_only=True):
 
 
 def read_cases(text: str) -> list[Case]:
-    """One to a line, or one that an editor has spread over many."""
+    """Read cases that stand one to a line, or a single case that an editor has spread over many lines."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise RequestError("the file holds no case")
@@ -45,7 +45,7 @@ def is_a_case(text: str) -> bool:
 
 
 def replay(case: Case) -> tuple[dict[str, Any], bool]:
-    """The message, with those of any faulty attempts, and whether all are what the case expects."""
+    """Parse a case. Return its message with those of any faulty attempts, and whether all are as the case expects."""
     *earlier, last = results = [_replay(case, attempt) for attempt in (*case.attempts, case)]
     message = last[0] | ({"attempts": [message for message, _ in earlier]} if earlier else {})
     return message, all(is_as_expected for _, is_as_expected in results)

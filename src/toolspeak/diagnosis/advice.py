@@ -13,7 +13,7 @@ class Advice(NamedTuple):
     cure: str
     is_failure: bool = True
     over_upstream: str = ""
-    """The cure there, if it is another."""
+    """The cure for a turn over an upstream, if it is different."""
 
 
 _ASK_THE_UPSTREAM = "Have the agent try again, and read the upstream's log or its provider's status page."

@@ -1,4 +1,4 @@
-"""A turn as a case: one line that `toolspeak parse --case` replays, and that the tests can take as it is."""
+"""Turns a stored turn into a case: one line that `toolspeak parse --case` replays and that the tests can use."""
 
 from typing import Any
 
@@ -12,12 +12,12 @@ from toolspeak.parsing.parser import StreamParser
 
 
 def stop_of(turn: StoredTurn) -> Stop | None:
-    """None if the model had not stopped."""
+    """Return why the turn's output ended, or None if the model had not stopped."""
     return turn.details.stop if turn.summary.finish_reason or turn.summary.outcome == "model_error" else None
 
 
 def as_case(turn: StoredTurn) -> dict[str, Any]:
-    """`expect` is what the parser reads now, for the reporter to correct."""
+    """Make a case. Its `expect` is what the parser reads today, for the person who reports the fault to correct."""
     details, tools = turn.details, msgspec.json.decode(turn.prompt.tools) if turn.prompt else []
     format = format_named(details.format)
 

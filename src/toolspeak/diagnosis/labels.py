@@ -15,7 +15,7 @@ _MOST_BLOCKS = 50
 
 
 def task_of(history: Sequence[ChatMessage]) -> str:
-    """The user's words before the first step. Agents put context of their own first, mostly between tags."""
+    """Return the user's own words before the first step. Agents put their own context first, mostly between tags."""
     opening = takewhile(lambda entry: entry.role != "assistant", history)
     texts = [entry.text for entry in opening if entry.role == "user"][:-_MOST_BLOCKS:-1]
     own_words = next(filter(None, map(_after_tagged_blocks, texts)), "")

@@ -30,7 +30,7 @@ from toolspeak.turns import repetition
 from toolspeak.turns.progress import RequestContext, TurnProgress
 
 LONG_SILENCE = 120
-"""In seconds. On CPUs one batch of a prompt can take nearly that."""
+"""How many seconds of silence count as a problem. On CPUs one batch of a prompt can take nearly that long."""
 
 _KIND_OF_ERROR: dict[type[BaseException], str] = {
     ContextOverflowError: "prompt-too-long",
@@ -145,13 +145,13 @@ def _silence(context: RequestContext) -> list[Problem]:
 
 
 def _problems(request: Request, progress: TurnProgress, facts: dict[str, object]) -> Iterator[Problem]:
-    """Apart from how the turn ended."""
+    """Yield the turn's problems, apart from the one that may have ended it."""
     kinds, finished = {note.kind for note in progress.diagnostics}, progress.finished
     if finished and kinds & {"invalid-call", "invalid-answer"}:
         names = ", ".join(_undeclared(request, finished))
         yield problem("undeclared-tool" if names else "invalid-output", **facts, names=names)
     for note in progress.diagnostics:
-        # One without text is a loop in the history, which this turn may have left.
+        # A loop diagnostic with no text was found in earlier turns. Report it only if this turn continues that loop.
         if note.kind == "loop" and (
             note.text or not (finished and repetition.leaves(request.history, finished.message))
         ):

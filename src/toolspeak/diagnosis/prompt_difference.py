@@ -1,4 +1,4 @@
-"""Where a prompt leaves the previous prompt and output, which is as far as an engine's cache can reach."""
+"""Finds where a prompt departs from the previous prompt and output. An engine's cache is useful only up to there."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ _BEGUN_WORD = re.compile(r"\w{0,40}\Z")
 
 
 def difference(earlier_prompt: str, earlier_output: str, prompt: str) -> dict[str, Any]:
-    """`before`, `removed`, `added` and `after` are the first change, in whole words."""
+    """Describe the first change in whole words, as the texts `before`, `removed`, `added` and `after`."""
     earlier = earlier_prompt + earlier_output
     offset = start = shared_length(earlier, prompt)
     if offset == len(earlier):
@@ -36,7 +36,7 @@ def difference(earlier_prompt: str, earlier_output: str, prompt: str) -> dict[st
 
 
 def _until_they_agree(old: str, new: str) -> tuple[str, str]:
-    """The shortest beginnings after which the two go on alike."""
+    """Return the shortest beginnings of two texts after which they go on alike."""
     best = len(old), len(new)
     for word in _WORD_START.finditer(old):
         at, anchor = word.start(), old[word.start() : word.start() + _ANCHOR]

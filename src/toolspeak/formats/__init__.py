@@ -61,7 +61,7 @@ def _borrowed_name(name: str, end_tokens: tuple[str, ...]) -> str:
 
 
 def is_built_in(format: Format) -> bool:
-    """Apart from its end tokens."""
+    """Whether this is a built-in format, ignoring any difference in its end tokens."""
     return format.name in FORMATS and FORMATS[format.name].with_end_tokens(format.end_tokens) == format
 
 

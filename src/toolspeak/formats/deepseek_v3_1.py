@@ -11,7 +11,7 @@ _OPENER, _SEPARATOR, _CLOSER = "<｜tool▁call▁begin｜>", "<｜tool▁sep｜
 _LIST = CallList(
     opener="<｜tool▁calls▁begin｜>",
     closer="<｜tool▁calls▁end｜>",
-    # The model also spells the opener out, with other characters for its low blocks.
+    # The model also spells the opener out as text, with underscores or spaces in place of the token's `▁`.
     other_openers=("<｜tool_calls_begin｜>", "<｜tool calls begin｜>"),
 )
 _AS_IN_V3 = LabelHead(f"{_OPENER}function{_SEPARATOR}{{name}}\n")

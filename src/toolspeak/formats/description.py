@@ -37,7 +37,7 @@ class TemplateFix(Part, frozen=True):
 
 
 class TemplateQuirks(Part, frozen=True):
-    """How a format's templates want the conversation."""
+    """What a format's templates need in order to render a conversation correctly."""
 
     result_names: bool = True
     """Whether a tool result may carry its tool's name."""
@@ -48,7 +48,10 @@ class TemplateQuirks(Part, frozen=True):
     default_variables: tuple[tuple[str, bool | int | float | str], ...] = ()
     effort_variable: str = ""
     efforts: tuple[tuple[Literal[Effort, "off"], str], ...] = ()
-    """In place of those that probes find. One for "off" means that reasoning cannot be turned off."""
+    """The template's word for each effort, overriding what probes find.
+
+    A word for "off" means that reasoning cannot be turned off.
+    """
     states_demands: bool = False
     """The template tells the model of `tool_choice` and `response_format`."""
     tools_as_text: bool = False
@@ -70,14 +73,14 @@ class Format(Part, frozen=True):
     turn: Blocks | Messages = Blocks()
     reasoning: Reasoning = Reasoning()
     most_forced_calls: int | None = None
-    """A bound on the calls of a turn that may hold nothing else."""
+    """The most calls that the grammar allows in a turn that must consist of calls."""
     end_tokens: tuple[str, ...] = ()
     role_markers: tuple[str, ...] = ()
     """Markers that begin another message, and so end the model's turn."""
     other_tokens: tuple[str, ...] = ()
-    """Further text that must stay inert in a prompt."""
+    """More special tokens, which users' text must not turn into in a prompt."""
     stated_by: tuple[str, ...] = ()
-    """For a template that shows no calls: text in its declaration of tools that stands for this syntax."""
+    """Text by which to recognise this syntax in a template that describes its calls but never renders one."""
     own_tokens: tuple[str, ...] = ()
     """Tokens that together occur in no other format's vocabulary."""
     template_fixes: tuple[TemplateFix, ...] = ()
@@ -105,12 +108,12 @@ class Format(Part, frozen=True):
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
-        """Everything that has a meaning in the model's output."""
+        """Every marker that has a meaning in the model's output."""
         return self.turn.markers(self.markup)
 
     @cached_property
     def spelled_out(self) -> tuple[str, ...]:
-        """What an engine must not drop from the output: the markers, and the tokens that they are made of."""
+        """The texts that an engine must not drop from the output: the markers, and the tokens that they are made of."""
         markup = self.write_turn("a", "a") + self.write_turn(calls=[("a", "{}")]) + " ".join(self.markers)
         parts = (token for token in self.other_tokens if token in markup)
         return tuple(marker for marker in dict.fromkeys((*self.markers, *parts)) if marker not in self.end_tokens)
@@ -121,7 +124,10 @@ class Format(Part, frozen=True):
         return template_source
 
     def with_end_tokens(self, tokens: Iterable[str]) -> "Format":
-        """Models that share a syntax end their turns differently."""
+        """Return this format with a model's own end tokens.
+
+        Models that share a syntax may end their turns differently.
+        """
         new = [token for token in tokens if token.strip() and token not in (*self.spelled_out, *self.end_tokens)]
         return structs.replace(self, end_tokens=(*self.end_tokens, *dict.fromkeys(new))) if new else self
 
@@ -139,5 +145,5 @@ class Format(Part, frozen=True):
         return self.turn.call_rule(self.markup, rules, arguments)
 
     def write_turn(self, reasoning: str = "", content: str = "", calls: Sequence[tuple[str, str]] = ()) -> str:
-        """A turn as the model writes it. Each call is a name, and arguments as JSON text."""
+        """Write a turn as the model would. Each call is a name together with its arguments as JSON text."""
         return self.turn.write(self.markup, reasoning, content, calls)

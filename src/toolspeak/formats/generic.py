@@ -12,5 +12,4 @@ GENERIC = Format(
     most_forced_calls=4,
     other_tokens=HERMES.other_tokens,
     template=TemplateQuirks(tools_as_text=True),
-    # There is no vendor to ask, so these are mild values that suit most instruction-tuned models.
 )

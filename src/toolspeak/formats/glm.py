@@ -14,7 +14,7 @@ GLM = Format(
             TagArguments("<arg_key>{name}</arg_key>", value_opener="<arg_value>", value_closer="</arg_value>"),
             closer="</tool_call>",
         ),
-        # It has also been trained on the hermes syntax.
+        # GLM has also been trained on the hermes syntax.
         HERMES_CALL,
     ),
     end_tokens=("<|user|>", "<|observation|>", "<|endoftext|>"),

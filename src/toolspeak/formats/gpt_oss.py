@@ -42,7 +42,7 @@ GPT_OSS = Format(
         # The template raises on a tool with no description, and on an enum whose default is not a string.
         TemplateFix('"// " + tool.description + "\\n"', '"// " ~ tool.description ~ "\\n"'),
         TemplateFix("+ param_spec.default }}", "~ param_spec.default }}"),
-        # At every call it reads all later messages in search of an answer, which takes quadratic time.
+        # At every call the template searches all later messages for an answer, which takes quadratic time.
         TemplateFix("{%- for future_message in loop_messages[loop.index:] %}", _ONLY_THE_LAST_ANSWER),
     ),
     template=TemplateQuirks(

@@ -34,11 +34,11 @@ KIMI_K2 = Format(
         TemplateFix("{{ tools | tojson }}", "{{ tools | tojson(separators=(',', ':')) }}"),
         # The launch template restarts the call number in every turn, so results would name the wrong call.
         TemplateFix("'functions.' + func_name + ':' + loop.index0|string", "tool_call['id']"),
-        # It also has a backslash and an n where the newline belongs.
+        # That template also has a written `\n` where a line end belongs.
         TemplateFix("tool_call_id }}\\n", "tool_call_id }}\n"),
     ),
     template=TemplateQuirks(
-        # A message's name would replace its role word.
+        # The template would print a message's name in place of its role.
         result_names=False,
         # llama.cpp's Thinking copy splits the history at the first answer where the vendor's splits at the last.
         keep_reasoning_variable="preserve_thinking",

@@ -22,7 +22,7 @@ QWEN3_CODER = Format(
             ),
             closer="</function>",
         ),
-        # The syntax of its predecessors.
+        # Earlier Qwen models were trained on this syntax, and later ones fall back to it.
         HERMES_CALL,
     ),
     call_list=CallList(

@@ -20,24 +20,24 @@ _MOST_KEYS = 64
 _AN_OBJECT = {"type": ["object"]}
 
 ObjectRule = Callable[[Shape], str | None]
-"""Makes the rule for arguments of one shape, or gives None if none can fit it."""
+"""Makes the rule for arguments of one shape, or returns None if no arguments can fit that shape."""
 
 
 class CallSyntax(Protocol):
     def arguments_rule(self, compiler: SchemaCompiler) -> ObjectRule: ...
 
     def call_rule(self, rules: Rules, arguments: Mapping[str, str]) -> list[Symbols]:
-        """A call to any of these tools, from just after its opener to its end."""
+        """Make the rule for a call to any of these tools, from just after the call's opener to its end."""
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """How the rules fall short of one schema."""
+    """Describes what the grammar cannot enforce of one schema."""
 
     keywords: tuple[str, ...] = ()
-    """Those that are left to validation."""
+    """The keywords that the grammar leaves to the check after the turn."""
     unsatisfiable: bool = False
-    """No value fits the schema, so the rules admit any."""
+    """No value fits the schema, so the grammar admits any value instead."""
 
     def __bool__(self) -> bool:
         return bool(self.keywords) or self.unsatisfiable
@@ -89,7 +89,10 @@ def is_unsatisfiable(schema: TidySchema, as_arguments: bool) -> bool:
 def _within(
     budget: CpuBudget, compiler: SchemaCompiler, schema: TidySchema, build: Callable[[list[Shape]], str | None]
 ) -> tuple[str | None, Shortfall]:
-    """A schema that takes too long is cut down to its surface, and failing that gets no rule."""
+    """Compile a schema within the time budget.
+
+    If that takes too long, only its top keys and their types are compiled. If even that is too slow, it gets no rule.
+    """
     for root, cut in ((schema.root, ()), (_surface(schema.root), ("size",))):
         with suppress(OverBudgetError), budget.job(), compiler.rules.all_or_none():
             rule = compiler.document(root, build)

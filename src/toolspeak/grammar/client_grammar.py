@@ -13,7 +13,7 @@ from toolspeak.errors import RequestError
 
 MAX_LENGTH = 1 << 20
 MAX_REPEATS = 2000
-"""llama.cpp's limit, which nested repeats share."""
+"""The most repetitions that llama.cpp allows. Nested repetitions multiply toward this limit."""
 
 _ESCAPE = r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[trn\\"\[\]])"""
 _TOKEN = re.compile(
@@ -28,7 +28,7 @@ _BOUNDS = {"*": (0, 1), "+": (1, 1), "?": (0, 1)}
 @dataclass(frozen=True)
 class _Item:
     rule: str | None
-    """None for text."""
+    """The name of the rule that this item refers to, or None if the item is literal text."""
     optional: bool
     repeats: int = 1
 
@@ -51,7 +51,7 @@ def answer_rules(grammar: str) -> str:
 class _Reader:
     def __init__(self, grammar: str) -> None:
         self.rules: dict[str, list[list[_Item]]] = {}
-        """Each pair of parentheses is a rule too."""
+        """The client's rules by name. Each pair of parentheses becomes a rule of its own."""
         self.written: list[str] = []
         self._grammar = grammar
         self._names: dict[str, str] = {}
@@ -97,7 +97,7 @@ class _Reader:
             self._take(self.renamed(token))
             return _Item(token, False)
         if kind == "text":
-            # These spellings mean the same to xgrammar.
+            # Use spellings that llama.cpp and xgrammar read in the same way.
             spelled = token.replace("\\\\", r"\x5c").replace("\n", r"\n").replace("\r", r"\r")
             self._take(r"[\x00-\U0010ffff]" if token == "." else spelled)
             return _Item(None, token == '""')
@@ -140,7 +140,10 @@ def _refuse_left_recursion(rules: dict[str, list[list[_Item]]]) -> None:
 
 
 def _those_that_may_be_empty(rules: dict[str, list[list[_Item]]]) -> set[str]:
-    """Each alternative waits for its rules to be found empty, so this takes one pass."""
+    """Find the rules that can match the empty string.
+
+    Each alternative counts how many of its rules are not yet known to be empty, so one pass is enough.
+    """
     waiting: dict[str | None, list[tuple[str, set[str | None]]]] = {}
     found = []
     for name, options in rules.items():

@@ -21,7 +21,10 @@ class CoarseText:
         self._names: dict[str, str] = {}
 
     def rule(self, phase: str, at_line_start: bool = True, unless: Dfa | None = None) -> str:
-        """It cannot rule out a beginning, so calls that have no marker stay free."""
+        """Make the rule for free text in a phase.
+
+        `unless` is ignored, so calls that have no marker are unconstrained.
+        """
         if phase not in self._names:
             name = self._names[phase] = self._rules.reserve()
             own = self._phases[phase]
@@ -39,13 +42,14 @@ class CoarseText:
         options: list[Symbols] = [(GAP, literal(marker), rule) for marker, rule in sequels.items() if rule]
         if phase.may_end and all(sequels.values()):
             return [*options, (following,)]
-        # Text that begins as a marker does must part from all of them at its second character.
+        # Text that begins with a marker's first character must differ from every marker at its second character.
         firsts = sorted({marker[0] for marker in sequels})
         beginnings = [_other_than([*" \t\r\n", *firsts])]
         for first in firsts:
             if all(seconds := [marker[1:2] for marker in sequels if marker[0] == first]):
                 beginnings.append(f"{literal(first)} {_other_than(seconds)}")
-        # Most tokens begin with a space, so this gap has no rule of its own. Nor may it trap a model that cannot end.
+        # Most tokens begin with a space, so this gap is written into the rule. Where the turn may not end, the gap is
+        # short, so that a model cannot write whitespace forever.
         gaps = [f"{_SPACE}*"] if phase.may_end else ["", _SPACE, f"{_SPACE} {_SPACE}"]
         text = self._run([f"{gap} {beginning}" for gap in gaps for beginning in beginnings], phase.on_text)
         return [*options, (text, following), (GAP,)] if phase.may_end else [*options, (text, following)]
@@ -59,7 +63,11 @@ class CoarseText:
         return self.rule(target) if isinstance(target, str) else target.rule
 
     def _run(self, beginnings: Iterable[str], phase: str) -> str:
-        """A mask is quick only for tokens that end in the rule in which they began, so this one goes on for a while."""
+        """Make a rule for one of these beginnings and the plain text after it.
+
+        xgrammar masks quickly only the tokens that end in the rule in which they began, so the rule has to go on for a
+        while.
+        """
         firsts = {marker[0] for marker in self._phases[phase].markers}
         return self._rules.add(*((beginning, f"{_other_than(firsts)}*") for beginning in beginnings))
 

@@ -1,4 +1,4 @@
-"""What one generation is held to. Agents send the same tools at every step, so compiled rules are kept."""
+"""The grammar that one generation must follow. Compiled rules are cached, since agents resend the same tools."""
 
 import sys
 from collections.abc import Callable, Hashable
@@ -24,7 +24,7 @@ CACHE_BYTES = 64 << 20
 
 class Constrainable(CallSyntax, Hashable, Protocol):
     def define_turn(self, rules: Rules, shape: TurnShape) -> None:
-        """Define `root`, in terms of `call` and `answer` where the turn has them."""
+        """Define the rule `root`. It may refer to the rules `call` and `answer`, if the turn has them."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,16 @@ class Constraint:
     choice: ToolChoice
     start: Start
     answer: dict[str, Any] | str | None = None
-    """The schema of the content if it must be JSON, or the client's own grammar for it."""
+    """The JSON schema that the answer must fit, or the client's own grammar for the answer."""
     tight: bool = False
     lean: bool = False
-    """For xgrammar."""
+    """Write the simpler grammar that xgrammar can compile in reasonable time."""
 
     def gbnf(self) -> str:
         return _joined(_turn_rules(self.format, self._shape(), self.lean), self.schema_rules().text)
 
     def schema_rules(self) -> Compiled:
-        """The rules `call` and `answer`, where the turn can have them."""
+        """Compile the rules `call` and `answer`, or whichever of them the turn needs."""
         calls = answer = Compiled()
         if tools := self.choice.among(self.tools):
             key = self.format, self.tight, self.lean, digest([(tool.name, tool.parameters) for tool in tools])
@@ -71,11 +71,11 @@ class Constraint:
 
 @lru_cache(maxsize=4)
 def _joined(*rules: str) -> str:
-    """Streams that run at once mostly have one grammar, and need not each hold a copy."""
+    """Return the whole grammar. It is cached so that streams with the same grammar share one copy."""
     return "".join(rules)
 
 
-# Requests that come together wait for one compilation, here and below.
+# Requests that arrive together wait for one compilation. The same holds for the caches below.
 @cached(LRUCache(128), condition=Condition())
 def _turn_rules(format: Constrainable, shape: TurnShape, lean: bool) -> str:
     rules = Rules("t", lean)

@@ -89,7 +89,7 @@ class FreeText:
         self._rules.define(self._names[state], [*alternatives, ()] if self._may_end(state) else alternatives)
 
     def _class(self, characters: CharSet) -> str:
-        """Hundreds of states have the same few long classes, and the grammar is sent with every request."""
+        """Return a character class, as a shared rule if it is long. Hundreds of states use the same few classes."""
         written = character_class(characters)
         return self._rules.add((written,)) if len(characters) > 1 else written
 
@@ -102,7 +102,7 @@ class FreeText:
         return phase.may_end
 
     def _classes(self, state: _State) -> list[tuple[str, CharSet]]:
-        """All characters, in groups that this state treats alike, each with one to try."""
+        """Split all characters into groups that this state treats alike, and give one example of each group."""
         phase = self._phases[state.phase]
         telling = {*_LAYOUT, "`", *BEFORE_A_QUOTATION, *QUOTATION_MARKS}
         tails = [state.partial[start:] for start in range(len(state.partial) + 1)]
@@ -152,7 +152,7 @@ class FreeText:
         return tuple(following for target in before for following in self._read(target, text[-1]))
 
     def _with_partial(self, state: _State, partial: str) -> _State:
-        """Only a fork asks what stood before its marker, so for other markers the states are merged."""
+        """Note a partly read marker. What stood before a marker matters only at a fork, so other states are merged."""
         markers = self._phases[state.phase].markers
         may_fork = any(isinstance(to, Fork) and marker.startswith(partial) for marker, to in markers.items())
         is_mid_sentence = may_fork and state.after in ("space", "mark")
@@ -179,7 +179,8 @@ class FreeText:
             return state._replace(after="line")
         if state.fence:
             return state._replace(after="word")
-        # Some characters outside ASCII are whitespace. Where a quotation only frees the text, all pass for that.
+        # Some characters outside ASCII are whitespace. Where a quotation only makes the text freer, all of them are
+        # treated as whitespace.
         frees_text = not phase.on_quote and not character.isascii()
         if character.isspace() or character in BEFORE_A_QUOTATION or frees_text:
             return state._replace(after="space")

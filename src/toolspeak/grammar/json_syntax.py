@@ -35,7 +35,7 @@ value ::= object | array | string | number | boolean | "null"
 
 
 def spellings(value: Any) -> list[str]:
-    """A scalar as JSON, with and without its non-ASCII characters escaped."""
+    """Return the ways to write a scalar as JSON: with and without its non-ASCII characters escaped."""
     plain = json.dumps(value, ensure_ascii=False)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return [plain, str(int(value))]
@@ -50,7 +50,7 @@ def string_matching(rules: Rules, dfa: Dfa) -> str | None:
 
 
 def string_other_than(rules: Rules, names: Collection[str]) -> str:
-    """Any string but these. Every open object needs one, so this skips the general automata."""
+    """Make a rule for any JSON string except these. Every open object needs one, so it avoids the slower automata."""
 
     def rest_other_than(rests: tuple[str, ...]) -> str:
         by_first: dict[str, list[str]] = {}
@@ -75,7 +75,7 @@ def string_other_than(rules: Rules, names: Collection[str]) -> str:
 
 
 def _spelled(rules: Rules, characters: CharSet) -> str:
-    """One of these characters inside a JSON string."""
+    """Make a rule for any one of these characters, as it can be written inside a JSON string."""
     if characters == ANY:
         return "char"
     raw, escapes = _ways_to_write(characters)

@@ -17,13 +17,16 @@ MAX_TRACKED = 6
 MAX_DISTINCT = 8
 MAX_ORDERED = 200
 MAX_DETOUR = 4
-"""Undeclared keys in a row while a required one is missing. The closer is masked then, so more could go on forever."""
+"""The most undeclared keys that may come in a row while a required key is missing.
+
+The closing brace is masked at that point, so without a limit the model could write keys forever.
+"""
 _MAX_STATES = 2048
 
 State = tuple[int, int]
-"""Which members have come, and how many."""
+"""A state says which members have been written, and how many."""
 Transitions = list[tuple[list[tuple[int, int]], bool]]
-"""For each state: the members that may come next, each with the state it leads to, and whether the closer may."""
+"""For each state, this lists the members that may come next with their next states, and whether the closer may come."""
 
 
 class Member(NamedTuple):
@@ -35,17 +38,17 @@ class Member(NamedTuple):
 class Collection:
     members: Sequence[Member]
     other: str | None
-    """What may come any number of times."""
+    """The rule for members that may come any number of times."""
     least: int
     most: int | None
     separator: Symbols
     closer: Symbols
     is_begun: bool = False
-    """A member has come already, so even the first of these has a separator before it."""
+    """A member has already been written, so even the first of these needs a separator before it."""
 
 
 def distinct(rules: Rules, collection: Collection, loosen: Callable[[str], None], tight: bool) -> str | None:
-    """The items of a unique list."""
+    """Make the rule for the items of a list in which no item may repeat."""
     if len(collection.members) <= MAX_DISTINCT:
         return any_order(rules, collection, loosen, track_up_to=MAX_DISTINCT)
     if tight:
@@ -57,12 +60,12 @@ def distinct(rules: Rules, collection: Collection, loosen: Callable[[str], None]
 def any_order(
     rules: Rules, collection: Collection, loosen: Callable[[str], None], track_up_to: int = MAX_TRACKED - 1
 ) -> str | None:
-    """The members in any order, up to and including the closer. None if the counts cannot be met."""
+    """Make the rule for the members in any order, including the closer. Return None if the counts cannot be met."""
     members, least, most = collection.members, collection.least, collection.most
     if not _can_be_met(collection):
         return None
     required = [member for member in members if member.required]
-    # Tracking optional members too keeps them from coming twice.
+    # Optional members are tracked too where that is affordable, which keeps them from coming twice.
     tracked = members if len(members) <= track_up_to else required[:MAX_TRACKED]
     other = rules.any_of([collection.other, *(member.rule for member in members if member not in tracked)])
     if len(required) > MAX_TRACKED:
@@ -79,7 +82,7 @@ def any_order(
     counted = least if most is None else most
     if most is None and least and needed:
         counted += detour
-    # Where the states do not count members, the detours before a required one are bounded by a rule of their own.
+    # If the states do not count members, a separate rule limits the undeclared keys before a required one.
     lead: Symbols = ()
     if other and needed and not counted:
         lead = (rules.repeat((other, *collection.separator), 0, detour, ()),)
@@ -104,7 +107,10 @@ def _any_order_transitions(
 
 
 def declared_order(rules: Rules, collection: Collection, loosen: Callable[[str], None]) -> str | None:
-    """The members in their order and then any others, which enforces any number of required members."""
+    """Make the rule for the members in declared order, followed by any others.
+
+    This enforces any number of required ones.
+    """
     members, other, least, most = collection.members, collection.other, collection.least, collection.most
     if len(members) > MAX_ORDERED or max(least, most or 0) * (len(members) + 1) ** 2 > 16 * _MAX_STATES:
         loosen("member order")

@@ -26,7 +26,7 @@ class Notation:
     array_closer: Symbols = ('"]"',)
     separator: Symbols = ('","', "ws")
     any_value: str | None = "value"
-    """The shared rule for a value of which nothing is known. With none, the compiler makes one."""
+    """The shared rule for a value of which nothing is known. If this is None, the compiler makes such a rule."""
 
     def __init__(self, rules: Rules, scalars: Scalars, loosen: Callable[[str], None], tight: bool) -> None:
         self.rules = rules
@@ -35,7 +35,7 @@ class Notation:
         self.tight = tight
 
     def spellings(self, value: Any) -> list[str]:
-        """The ways to write one scalar."""
+        """Return the ways in which this dialect can write one scalar."""
         return json_syntax.spellings(value)
 
     def string(self, shape: Shape) -> str | None:
@@ -60,7 +60,7 @@ class Notation:
     def member(self, key: str | None, value: str, mark: str = ":") -> str | None:
         return key and self.rules.add((key, "ws", literal(mark), "ws", value, "ws"))
 
-    # For dialects that escape nothing.
+    # The methods below are for dialects that have no escapes.
 
     def other_names(self, group: OtherKeys, keys: Keys, among: Dfa) -> Dfa:
         if self.rules.lean:
@@ -75,18 +75,18 @@ class Notation:
             return names if among is ANYTHING else among
 
     def bare_key(self, group: OtherKeys, keys: Keys, pattern: str = BARE_KEY) -> str | None:
-        """An undeclared key with no quotes."""
+        """Make the rule for an undeclared key that is written without quotes."""
         names = self.other_names(group, keys, self.scalars.matching((f"^{pattern}$",)))
         return self.verbatim(self.scalars.finishable(names) if group.names else names)
 
     def raw_text(self, shape: Shape, marker: str) -> str | None:
-        """The strings of this shape that do not hold the marker."""
+        """Make the rule for the strings of this shape that do not contain the marker."""
         if self.rules.lean and self.scalars.text_automaton(shape) is ANYTHING:
             return self.rules.dispatch({marker: None})
         return self.text_without(shape, re.escape(marker))
 
     def text_without(self, shape: Shape, ending: str) -> str | None:
-        """The strings of this shape in which `ending`, a regular expression, does not occur."""
+        """Make the rule for the strings of this shape in which `ending`, a regular expression, does not occur."""
         rules, scalars = self.rules, self.scalars
         unended = rules.once(("unended", ending), lambda: complement(scalars.matching((ending,))))
         if not shape.has("pattern", "format", "minLength", "maxLength"):

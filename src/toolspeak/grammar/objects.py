@@ -19,10 +19,10 @@ _SCALAR = {
 
 @dataclass(frozen=True)
 class OtherKeys:
-    """Keys that are not declared."""
+    """A group of keys that the schema does not declare, but allows."""
 
     names: Dfa | None
-    """None: every name but the declared ones."""
+    """The names in the group. None stands for every name except the declared ones."""
     schemas: list[Schema]
 
 
@@ -55,7 +55,11 @@ def keys_of(shape: Shape, shapes: Shapes, scalars: Scalars, loosen: Callable[[st
 
 
 def lean_keys_of(shape: Shape, loosen: Callable[[str], None]) -> Keys:
-    """xgrammar is slow to tell an undeclared key from the declared ones, so one may come only where it is invited."""
+    """Work out an object's keys for xgrammar.
+
+    It is slow to tell an undeclared key from the declared ones, so undeclared keys are allowed only where the schema
+    asks for them.
+    """
     is_patterned = shape.has("patternProperties")
     names = dict.fromkeys([*shape.declared(), *shape.required()])
     declared = {
@@ -71,7 +75,7 @@ def lean_keys_of(shape: Shape, loosen: Callable[[str], None]) -> Keys:
 
 
 def scalar_test(shape: Shape) -> Validator:
-    """A validator for the keywords of a shape that look no further than a scalar."""
+    """Make a validator from those keywords of a shape that apply to a scalar."""
     return Validator({"allOf": [True, *({k: v for k, v in part.items() if k in _SCALAR} for part in shape.parts)]})
 
 
@@ -83,10 +87,10 @@ def _other_keys(
     scalars: Scalars,
     loosen: Callable[[str], None],
 ) -> list[OtherKeys]:
-    """One group for each combination of the patterns that a name can match."""
+    """Group the undeclared keys, with one group for each combination of the patterns that a name can match."""
     inexact: list[str] = []
     matchers = [scalars.matching((pattern,), loosen=inexact.append) for pattern in patterns[: _MAX_KEY_PATTERNS + 1]]
-    # A matcher that admits too much would also keep names out of the groups that they belong to.
+    # An automaton that matches too much would also keep names out of the groups that they belong to.
     if inexact or len(patterns) > _MAX_KEY_PATTERNS or len(name_shapes) > 8:
         raise TooComplexError
     undeclared = scalars.afford(lambda: complement(one_of(declared))) if declared else ANYTHING

@@ -8,28 +8,28 @@ from toolspeak.schemas.automata import Dfa
 
 @dataclass(frozen=True)
 class Leave:
-    """Go on with another rule."""
+    """At this marker the free text ends, and the named rule takes over."""
 
     rule: str
 
 
 @dataclass(frozen=True)
 class Fork:
-    """Go on with the rule of a call, or with text in this phase for as long as that does not bind."""
+    """At this marker either the rule of a call takes over, or the text goes on for as long as it is not a call."""
 
     rule: str
     phase: str
     binding: Callable[[bool], Dfa]
-    """What begins a call, from the opener on, given whether the opener stands in the middle of a sentence."""
+    """Returns the automaton of the texts that begin a call, given whether the opener is in the middle of a sentence."""
 
 
 @dataclass(frozen=True)
 class Phase:
     markers: Mapping[str, str | Leave | Fork | None] = field(default_factory=dict)
-    """What each marker leads to: a phase, another rule, both, or None if it must not be written."""
+    """What each marker leads to: a phase, another rule, a fork, or None if the marker must not be written."""
     may_end: bool = False
     on_text: str = ""
-    """The phase that anything but whitespace leads to."""
+    """The phase that follows as soon as anything but whitespace is written."""
     quotable: tuple[str, ...] = ()
     """The markers that a backtick can quote. With none, backticks mean nothing."""
     on_quote: str = ""

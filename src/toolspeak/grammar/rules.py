@@ -14,10 +14,10 @@ from toolspeak.schemas.automata import CharSet, Dfa
 
 T = TypeVar("T")
 Symbols = tuple[str, ...]
-"""One alternative: rule names and pieces of GBNF, in sequence."""
+"""One alternative of a rule: a sequence of rule names and pieces of GBNF."""
 
 GAP = "[ \\t\\r\\n]{0,8}"
-"""Whitespace between markers."""
+"""The whitespace that is allowed between markers."""
 MAX_ALTERNATIVES = 400_000
 
 _NEEDS_ESCAPE = re.compile(r'[^ -~]|["\\]')
@@ -25,7 +25,7 @@ _BLOCK = 64
 
 
 def _escape(code: int) -> str:
-    # llguidance drops the leading zeros of longer escapes, so characters that would need them stand as they are.
+    # llguidance drops the leading zeros of longer escapes, so characters that would need such zeros are not escaped.
     if code < 0x100:
         return f"\\x{code:02x}"
     return f"\\u{code:04x}" if 0x1000 <= code < 0x10000 else chr(code)
@@ -36,13 +36,16 @@ def literal(text: str) -> str:
 
 
 def spaced(*texts: str) -> Symbols:
-    """Those of the texts that are not empty, each after a gap."""
+    """Return a literal for each text that is not empty, with a gap before each."""
     return tuple(symbol for text in texts if text for symbol in (GAP, literal(text)))
 
 
 @lru_cache(maxsize=4096)
 def character_class(characters: CharSet) -> str:
-    """Never negated: llama.cpp rejects half of a split character whenever a negated class might exclude it."""
+    """Write a character class.
+
+    It is never negated, because llama.cpp would then reject tokens that split a character.
+    """
 
     def shown(code: int) -> str:
         return chr(code) if code < 0x80 and chr(code).isalnum() else _escape(code)
@@ -53,7 +56,9 @@ def character_class(characters: CharSet) -> str:
 class Rules:
     def __init__(self, prefix: str, lean: bool = False) -> None:
         self.lean = lean
-        """For xgrammar, which works out a mask for every state of a grammar, slowly where much text can come next."""
+        """Whether the rules are for xgrammar, which computes a mask for every state and is slow where much text can
+        follow.
+        """
         self._prefix = prefix
         self._bodies: dict[str, Iterable[Symbols]] = {}
         self._made: dict[Hashable, Any] = {}
@@ -75,14 +80,14 @@ class Rules:
         return name
 
     def add(self, *alternatives: Symbols) -> str:
-        """A rule with these alternatives; equal rules are shared."""
+        """Add a rule with these alternatives and return its name. Equal rules are shared."""
         name: str | None = self._made.get(alternatives)
         if name is None:
             name = self._made[alternatives] = self.define(self.reserve(), alternatives)
         return name
 
     def any_of(self, symbols: Iterable[str | None]) -> str | None:
-        """None stands for a rule that nothing can match."""
+        """Make a rule that matches any of these rules. None, here and in the result, is a rule that nothing matches."""
         options = list(dict.fromkeys(filter(None, symbols)))
         return self.add(*((option,) for option in options)) if len(options) > 1 else next(iter(options), None)
 
@@ -93,7 +98,10 @@ class Rules:
         return made
 
     def literals(self, choices: Mapping[str, Symbols]) -> str:
-        """One of many texts, each with its sequel. Shared beginnings are factored out: engines try each in turn."""
+        """Make a rule for one of many texts, each with its sequel.
+
+        Shared beginnings are factored out, because engines try each alternative in turn.
+        """
         if len(choices) <= 8:
             return self.add(*((literal(text), *sequel) for text, sequel in choices.items()))
         root = self.reserve()
@@ -117,9 +125,10 @@ class Rules:
         return root
 
     def repeat(self, item: Symbols, least: int, most: int | None, then: Symbols, in_blocks: bool = True) -> str:
-        """Between `least` and `most` items and `then` the rest.
+        """Make a rule for `least` to `most` items, followed by `then`.
 
-        Blocks take few rules even for large counts, but give each item two readings, which multiply where items nest.
+        With `in_blocks`, even large counts take few rules. But each item then has two readings, which multiply where
+        items nest.
         """
         if most is None:
             rest = self.once(("loop", item, then), lambda: self._loop(item, then))
@@ -131,7 +140,7 @@ class Rules:
         return self.add((self._exactly(item, least), rest)) if least else rest
 
     def automaton(self, dfa: Dfa, spell: Callable[[CharSet], str], then: Symbols) -> str:
-        """One right-recursive rule for each state."""
+        """Write an automaton as rules, with one right-recursive rule for each state."""
         names = [self.reserve() for _ in dfa.edges]
         for state, edges in enumerate(dfa.edges):
             alternatives: list[Symbols] = [(spell(characters), names[target]) for characters, target in edges]
@@ -139,7 +148,10 @@ class Rules:
         return names[0]
 
     def dispatch(self, sequels: Mapping[str, str | None]) -> str:
-        """xgrammar's own free text, which may end anywhere. Each marker leads to a rule, or must not be written."""
+        """Make xgrammar's own kind of free text, which may end anywhere.
+
+        Each marker leads to a rule or is forbidden.
+        """
         parts = [f"({literal(marker)}, {rule})" for marker, rule in sequels.items() if rule]
         if forbidden := [literal(marker) for marker, rule in sequels.items() if not rule]:
             parts.append(f"excludes=({', '.join(forbidden)})")
@@ -147,7 +159,7 @@ class Rules:
 
     @contextmanager
     def all_or_none(self) -> Iterator[None]:
-        """If the block is stopped, for its time or for the grammar's size, the rules that it began are forgotten."""
+        """Forget the rules that the block began if it is stopped, whether for its time or for the grammar's size."""
         bodies, made, size = len(self._bodies), len(self._made), self.size
         self._most = MAX_ALTERNATIVES
         try:

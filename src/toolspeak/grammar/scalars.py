@@ -19,7 +19,7 @@ _STATE_BUDGET = 40_000
 
 
 class Scalars:
-    """Automata take time to build, so one grammar has a budget of states, and what is past it is loosened."""
+    """Makes the rules for strings and numbers. Automata take time to build, so each grammar has a budget of states."""
 
     def __init__(self, rules: Rules, loosen: Callable[[str], None], tight: bool) -> None:
         self._tight = tight
@@ -27,7 +27,8 @@ class Scalars:
         self._loosen = loosen
         self._states_left = _STATE_BUDGET
         self._spares_strings = rules.lean and not tight
-        """Slow masks are worth it only once the model has broken a schema."""
+        """xgrammar's masks for constrained strings are slow, so they are used only after the model has broken a schema.
+        """
 
     def counts(self, shape: Shape, what: str) -> tuple[int, int | None]:
         least, most = shape.counts(what)
@@ -52,7 +53,9 @@ class Scalars:
         return rules.once((least, most), lambda: rules.add((quote, rules.repeat(("char",), least, most, (quote,)))))
 
     def finishable(self, dfa: Dfa) -> Dfa:
-        """The string's end is masked until it matches, so a model that has missed the pattern needs a way out."""
+        """Give a model that has missed the pattern a way out, since the closing quote is masked until the string
+        matches.
+        """
         if dfa is ANYTHING or (not self._tight and not progress.can_lose_progress(dfa)):
             return dfa
         change = progress.driven_to_a_match if self._tight else progress.free_to_give_up
@@ -130,7 +133,7 @@ class Scalars:
 
 
 def _is_narrow(dfa: Dfa) -> bool:
-    """Few tokens fit at any point, as in a date or a UUID."""
+    """Whether only a few tokens fit at any point of the string, as in a date or a UUID."""
     widths = (sum(high - low + 1 for characters, _ in edges for low, high in characters) for edges in dfa.edges)
     return len(dfa.edges) <= 100 and all(width <= 24 for width in widths)
 

@@ -25,11 +25,7 @@ N = TypeVar("N", bound=Notation)
 
 
 class SchemaCompiler:
-    """A rule is returned by name. None stands for a schema that no value can fit.
-
-    With `tight`, keys come in their declared order and undeclared ones only where an object declares none. That
-    turns away some valid values, but it enforces more, so it is for a second attempt.
-    """
+    """Compiles schemas to rules. Its methods return a rule's name, or None for a schema that no value can fit."""
 
     def __init__(self, rules: Rules, tight: bool) -> None:
         self.rules = rules
@@ -39,14 +35,14 @@ class SchemaCompiler:
         self.shapes = Shapes({}, self.loosen)
         self.notation = Notation(rules, self.scalars, self.loosen, tight)
         self._any_value: str | None = None
-        """Only while it is being made."""
+        """The rule for any value. This is set only while that rule is being made, so that it can refer to itself."""
         self._compiled: dict[Hashable, tuple[object, str | None]] = {}
         self._open: dict[Hashable, str | None] = {}
         self._recursive = False
         self._shapes_left = _MAX_SHAPES
 
     def spell_with(self, notation: Callable[[Rules, Scalars, Callable[[str], None], bool], N]) -> N:
-        """Call before anything is compiled."""
+        """Choose how values are spelled. Call this before anything is compiled."""
         self.notation = made = notation(self.rules, self.scalars, self.loosen, self.tight)
         return made
 
@@ -108,7 +104,7 @@ class SchemaCompiler:
         separator: Symbols,
         closer: Symbols,
     ) -> str | None:
-        """An object's members and closer, in whatever syntax the two functions write a member."""
+        """Make the rule for an object's members and closer. The two functions say how the syntax writes a member."""
         found = self._members(shape, declared, other, separator, closer)
         return self.collection(found[1]) if found else None
 
@@ -134,12 +130,13 @@ class SchemaCompiler:
         if not (tag and self.tight):
             self.loosen("anyOf")
             for_all = unions.merged(options, kind)
-            self._compiled[for_all.key] = for_all, None  # Keeps its ids from being used again.
+            # The shape is stored too, so that Python cannot reuse the ids that its key is made of.
+            self._compiled[for_all.key] = for_all, None
             ways.append(self._ordered(for_all, tag, is_first=False) if tag else self.typed(for_all, kind))
         return self.rules.any_of(ways)
 
     def _ordered(self, shape: Shape, key: str, is_first: bool) -> str | None:
-        """An object in which this key comes first, or does not."""
+        """Make the rule for an object in which this key comes first, or for one in which it does not."""
         notation = self.notation
         if not (found := self._members(shape, self._declared, self._other, notation.separator, notation.object_closer)):
             return None
@@ -161,7 +158,10 @@ class SchemaCompiler:
         return self._once(shape.key, shape, partial(self._shape, shape)) if shape.parts else self._anything()
 
     def _once(self, key: Hashable, source: object, build: Callable[[], str | None]) -> str | None:
-        """This is also what ends a recursion. The key is made of ids, so what has them is kept."""
+        """Build a rule only once for each key, which is also what ends a recursion.
+
+        The key is made of object ids, so `source` is kept alive to stop Python from reusing them.
+        """
         if key in self._compiled:
             return self._compiled[key][1]
         if key in self._open:
@@ -267,7 +267,10 @@ class SchemaCompiler:
         return list(dict.fromkeys(filter(None, values)))
 
     def _items(self, items: list[str | None], least: int, most: int | None, nests: bool) -> str | None:
-        """`items` has a rule for each fixed position, and last the rule for all later ones."""
+        """Make the rule for an array's items.
+
+        `items` has a rule for each fixed position, and then one for all the rest.
+        """
         if None in items:
             possible = items.index(None)
             most = possible if most is None else min(most, possible)
@@ -289,7 +292,7 @@ class SchemaCompiler:
 
 
 def _exactly(value: dict[str, Any] | list[Any]) -> dict[str, Any]:
-    """A schema for one object or array, which leaves its key order and whitespace free."""
+    """Make a schema that only this object or array fits. Unlike a literal, it leaves key order and whitespace free."""
     if isinstance(value, list):
         items = [{"const": item} for item in value]
         return {"type": ["array"], "prefixItems": items, "items": False, "minItems": len(value)}

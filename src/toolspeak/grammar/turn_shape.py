@@ -15,7 +15,7 @@ calls       at markup that is to be rewritten as calls
 call        the same, inside a list of calls that is already open
 """
 AnswerKind = Literal["", "json", "exact"]
-"""What the content must be: anything, one JSON value with any layout around it, or the rule `answer` and no more."""
+"""What the answer must be: anything, one JSON value with whitespace around it, or exactly the rule `answer`."""
 
 
 @dataclass(frozen=True)

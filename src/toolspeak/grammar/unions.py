@@ -1,9 +1,9 @@
-"""Finds the unions whose readings would multiply, and what can stand in for them.
+"""Finds unions that would be too slow for an engine to follow, and makes simpler shapes to stand in for them.
 
 An engine keeps a stack for every way to read the text so far. If a model writes the children of a node before its tag,
-each kind of node is still a reading, at every level: kinds to the power of depth. So such a union becomes ways that
-part at the first key. With the tag first each kind is exact. Otherwise one object stands for all, and the check does
-the rest.
+every kind of node is still possible at every level, which makes kinds to the power of depth stacks. So such a union is
+split at its first key. If the tag comes first, each kind is enforced exactly. Otherwise one object stands for all
+kinds, and the check after the turn does the rest.
 """
 
 from collections import defaultdict
@@ -17,12 +17,15 @@ _MOST_READINGS = 64
 
 
 def of_kind(shapes: Sequence[Shape], kind: str) -> list[Shape]:
-    """The objects or the arrays among them. A tuple's first item tells it apart, and a constant nests no further."""
+    """Select the shapes that are objects, or those that are arrays.
+
+    Tuples and constants are left out, because a tuple's first item tells it apart and a constant nests no further.
+    """
     return [shape for shape in shapes if kind in shape.types() and not shape.has("const", "enum", "prefixItems")]
 
 
 def multiplies(options: list[Shape], kind: str, shapes: Shapes) -> bool:
-    """Whether several of the options take a value in the same place that is again, somewhere inside, a choice."""
+    """Whether several options have a value in the same place that itself contains a choice."""
     for choices in _by_place(options, kind).values() if len(options) > 1 else ():
         inner = [found for schemas in choices if (found := _containers(shapes.of_all(schemas)))]
         if len(inner) > 1 and _has_many_readings(len(inner), inner, options, shapes):
@@ -31,7 +34,7 @@ def multiplies(options: list[Shape], kind: str, shapes: Shapes) -> bool:
 
 
 def tag_of(options: list[Shape], shapes: Shapes) -> str | None:
-    """A key that all require, and whose values tell them apart."""
+    """Find a key that all the options require and whose values tell them apart."""
     for key in options[0].required():
         values = [shape.constants() for option in options for shape in shapes.of_all(option.value_schemas(key))]
         spelled = [repr(value) for listed in values for value in listed or ()]
@@ -41,7 +44,7 @@ def tag_of(options: list[Shape], shapes: Shapes) -> str | None:
 
 
 def merged(options: list[Shape], kind: str) -> Shape:
-    """One shape that admits all that the options do. A key has the values of those options that declare it."""
+    """Make one shape that admits all that the options do. Each key takes the values of the options that declare it."""
     either = {
         place: {"anyOf": [{"allOf": [True, *schemas]} for schemas in choices]}
         for place, choices in _by_place(options, kind).items()
@@ -56,7 +59,7 @@ def merged(options: list[Shape], kind: str) -> Shape:
 
 
 def _by_place(options: list[Shape], kind: str) -> dict[str | None, list[list[Schema]]]:
-    """What each option asks of the value at each key, and under None of its other keys or its items."""
+    """Collect what each option requires of the value at each key. None stands for all other keys, or for the items."""
     places: dict[str | None, list[list[Schema]]] = defaultdict(list)
     for option in options:
         for key in option.declared() if kind == "object" else ():

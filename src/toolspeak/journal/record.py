@@ -20,7 +20,7 @@ class Author(Struct, frozen=True):
     name: str
     format: str
     engines_name: str | None = None
-    """None in a turn that was stored without it."""
+    """The engine's own name for the model. This is None in a turn that was stored before the field existed."""
 
     def is_same(self, other: "Author") -> bool:
         return (self.name, self.format) == (other.name, other.format) and self.engines_name in (
@@ -44,10 +44,11 @@ class WrittenTurn(AssistantTurn):
     """A turn as it goes back into a prompt."""
 
     own_calls: dict[str, OwnCall] = {}
-    """By the call's id."""
+    """What the model wrote in each call that no client sends back, by the call's id."""
     author: Author | None = None
     own_fields: dict[str, Any] = {}
-    """Of an upstream's message, all but its calls. `content` is there only if the client got another."""
+    """The fields of an upstream's message, except its calls. `content` is among them only if the client got other text.
+    """
 
 
 class Problem(Struct, frozen=True):
@@ -55,7 +56,7 @@ class Problem(Struct, frozen=True):
     cause: str
     cure: str
     is_failure: bool
-    """If not, the turn was only slower or less well guarded than it should be."""
+    """If this is false, the turn was only slower or less well guarded than it should have been."""
 
 
 class Summary(Struct):
@@ -80,11 +81,11 @@ class Summary(Struct):
     client: str = ""
     gist: str = ""
     problems: list[Problem] | None = None
-    """None in a turn that was stored without them."""
+    """This is None in a turn that was stored before the field existed."""
     tally: dict[str, int] = {}
     """How many of its diagnostics are retries, repairs and notes."""
     progress: PromptProgress | None = None
-    """While the engine reads the prompt."""
+    """How far the engine has read the prompt. This is set only while it is reading."""
     knows_cache: bool = True
 
     @property
@@ -103,7 +104,7 @@ class Details(Struct):
     diagnostics: list[Diagnostic]
     sampling: dict[str, Setting] = {}
     images: list[ImageNote] = []
-    """Those that the model was shown."""
+    """The images that the model was shown."""
     attempts: list[str] = []
     """The output as it stood each time that it was found faulty."""
 
@@ -148,4 +149,4 @@ class News(Struct, frozen=True):
 
 
 NO_DETAILS = Details("", "content", "eos", "", AssistantTurn(), [])
-"""Of a request that never reached the engine, or whose output was lost."""
+"""The details of a request that never reached the engine, or whose output was lost."""

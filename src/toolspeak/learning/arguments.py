@@ -14,7 +14,7 @@ from toolspeak.syntax.arguments.quoted_arguments import QuotedArguments
 from toolspeak.syntax.arguments.tags.part import TagArguments
 
 Render = Callable[[dict[str, Any]], str]
-"""Gives the markup of one call with these arguments."""
+"""Returns the markup of one call with these arguments."""
 
 _OTHER_KEY = "bword"
 _NUMBER = 4171
@@ -25,11 +25,11 @@ _WORDS = re.compile(r"(\w+)")
 class DialectCandidate(NamedTuple):
     dialect: JsonArguments | TagArguments | PythonArguments | QuotedArguments | NestedArguments
     written: str
-    """The one argument of the plainest call, with all that the dialect puts around it."""
+    """The one argument of the simplest call, with all the markup that the dialect puts around it."""
 
 
 def dialects(render: Render) -> Iterator[DialectCandidate]:
-    """Those that the rendering of one argument looks like, the likeliest first."""
+    """Yield the dialects that the rendering of one argument looks like, the likeliest first."""
     plain = render({KEY: VALUE})
     if json_object := re.search(rf'(```\w*\s*)?\{{\s*"{KEY}"\s*:\s*"{VALUE}"\s*\}}(?(1)(\s*```))', plain):
         yield DialectCandidate(JsonArguments(json_object[1] or "", json_object[2] or ""), json_object[0])
@@ -47,7 +47,7 @@ def dialects(render: Render) -> Iterator[DialectCandidate]:
 
 def _tags(render: Render) -> DialectCandidate:
     two = render({KEY: VALUE, _OTHER_KEY: LATER})
-    # From the end of the first value to the start of the second: a closer, then a label, then any opener.
+    # Between the first value and the second stand a closer, then a label, and then perhaps an opener.
     gap = between(two, VALUE, LATER)
     parts = elements(gap)
     at = next((index for index, part in enumerate(parts) if _OTHER_KEY in part), 0)
@@ -64,14 +64,17 @@ def _tags(render: Render) -> DialectCandidate:
         type_words=type_words,
         string_quotes=_string_quotes(render, written),
         python_values=f"['{VALUE}']" in render({KEY: [VALUE]}),
-        # A closer that has a line to itself is the kind that models lose.
+        # A closer that has a line to itself is the kind that models forget.
         loses_value_closers=padding == "\n",
     )
     return DialectCandidate(dialect, written.strip())
 
 
 def _with_type_slot(label: str, render: Render) -> tuple[str, tuple[tuple[str, str], ...]]:
-    """A word in the label that changes with the value's type, and what it is for each type."""
+    """Find a word in the label that changes with the value's type.
+
+    Return the label with a slot for it, and each type's word.
+    """
     parts = _WORDS.split(label)
     for index in range(1, len(parts), 2):
         before, after = "".join(parts[:index]), "".join(parts[index + 1 :])
@@ -86,7 +89,7 @@ def _with_type_slot(label: str, render: Render) -> tuple[str, tuple[tuple[str, s
 
 
 def _string_quotes(render: Render, written: str) -> tuple[str, str] | None:
-    """Markers that come only around a string that needs them."""
+    """Find markers that the template puts around a string only when the string needs them."""
     awkward = f"{VALUE} <&\n{LATER}"
     before, _, after = (re.escape(part) for part in written.strip().partition(VALUE))
     quoted = re.search(rf"{before}(\S+){re.escape(awkward)}(\S+?){after}", render({KEY: awkward}))

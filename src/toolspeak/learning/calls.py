@@ -38,7 +38,7 @@ class Syntax(NamedTuple):
 
 
 class _Around(NamedTuple):
-    """What stands around the cores."""
+    """The markup that stands around the cores of the calls."""
 
     call_opener: str
     call_closer: str
@@ -47,7 +47,10 @@ class _Around(NamedTuple):
 
 
 def learn_calls(samples: Samples, frame: TurnFrame) -> Iterator[Syntax]:
-    """Candidates, the likeliest first. Raises `DescriptionError` where the markup is of no kind that can be read."""
+    """Yield candidate syntaxes, the likeliest first.
+
+    This raises `DescriptionError` if the markup cannot be described.
+    """
 
     def render(*calls: tuple[str, dict[str, Any]]) -> str:
         sample = samples.of(SampleTurn(calls=calls))
@@ -65,7 +68,7 @@ def learn_calls(samples: Samples, frame: TurnFrame) -> Iterator[Syntax]:
 
 
 def _envelope(one: str, found: DialectCandidate) -> tuple[str, dict[str, Any]] | None:
-    """The JSON object that holds both the name and the arguments, if there is one."""
+    """Find the JSON object that holds both the name and the arguments, if there is one."""
     if found.dialect != JsonArguments():
         return None
     readable = one.replace(_INDEX, "0")
@@ -99,7 +102,7 @@ def _with_members(core: str, members: dict[str, Any], one: str, two: str, frame:
 
 
 def _with_label(found: DialectCandidate, one: str, two: str, frame: TurnFrame) -> Syntax:
-    # A marker before every tag would be cut from its tag, so it is hidden in the tag meanwhile.
+    # A prefix before every tag would be split from its tag, so it is hidden inside the tag while the markup is split.
     prefix = found.dialect.prefix + "<" if isinstance(found.dialect, NestedArguments) else "\0"
     one, two, written = (text.replace(prefix, "<" + _PREFIX) for text in (one, two, found.written))
 
@@ -121,11 +124,11 @@ def _with_label(found: DialectCandidate, one: str, two: str, frame: TurnFrame) -
         around.call_list,
         opener=restored(around.call_list.opener),
         closer=restored(around.call_list.closer),
-        # Half a tag is not a token, so prose about the syntax has it too.
+        # An opener that is only half a tag is no special token, so prose about the syntax may contain it too.
         unlisted_calls_must_be_declared=bool(around.call_list.opener and head.opener and not TOKEN.search(head.opener)),
     )
     closer = restored(around.call_closer)
-    if isinstance(found.dialect, TagArguments):  # A value's closer has that layout already.
+    if isinstance(found.dialect, TagArguments):  # That whitespace is already part of the value's closer.
         closer = closer.lstrip()
     assumed = () if has_name else (f"the template shows only a call's id, which is taken to be {_USUAL_ID}",)
     return Syntax(Call(head, found.dialect, closer), call_list, around.recipient, assumed)
@@ -145,7 +148,7 @@ def _around(core: str, one: str, two: str, frame: TurnFrame) -> _Around:
 
     middle = middle.replace(frame.turn.separator or "\0", "\n")
     openers, closers, middles = elements(before, core), elements(after), elements(middle, core)
-    # A call's opener that is only words clings to the list's.
+    # If a call's opener is only words, it has ended up in the same element as the list's opener.
     last, shared = "".join(openers[-1:]), "".join(middles[-1:]).lstrip()
     if shared and not TOKEN.match(shared) and last.endswith(shared) and last != shared:
         openers[-1:] = last.removesuffix(shared), shared
@@ -158,7 +161,7 @@ def _around(core: str, one: str, two: str, frame: TurnFrame) -> _Around:
     if wraps_each:
         list_openers, list_closers = [call_openers.pop(0)], [call_closers.pop()]
 
-    # Each closer keeps the layout before it, which is what the writer needs.
+    # Each closer keeps the whitespace before it, because the writer needs that.
     between = trailing_space(middles[closes - 1]) if closes else leading_space(middle)
     call_closer = leading_space(after) + "".join(call_closers).strip() if call_closers else ""
     list_layout = trailing_space("".join(call_closers)) if call_closers else leading_space(after)
@@ -168,7 +171,7 @@ def _around(core: str, one: str, two: str, frame: TurnFrame) -> _Around:
 
 
 def _split_off_recipient(call_openers: list[str]) -> tuple[str, list[str]]:
-    """A name before the core is the tool's once more, in the header of a message."""
+    """Split off a header that names the tool once more before the call itself."""
     if not call_openers or NAME not in call_openers[0]:
         return "", call_openers
     if len(call_openers) > 1:

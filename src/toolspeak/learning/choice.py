@@ -34,7 +34,7 @@ class FormatChoice:
     format: Format
     origin: Literal["built in", "learned", "generic", "from a file"]
     assumed: tuple[str, ...] = ()
-    """Each part that the template did not show, in words."""
+    """A sentence for each part of the format that the template did not show."""
 
 
 @lru_cache(maxsize=32)
@@ -54,7 +54,7 @@ def choose_format(source: str) -> FormatChoice:
 
 
 def check_vocabulary(source: str, special_tokens: Collection[str]) -> None:
-    """Refuse a known family's vocabulary under a foreign template; engines fall back to one without a word."""
+    """Refuse a known family's vocabulary with another family's template. Engines fall back to one without saying so."""
     owners = [f for f in FORMATS.values() if f.own_tokens and all(token in special_tokens for token in f.own_tokens)]
     if owners and not any(all(token in source for token in format.own_tokens) for format in owners):
         raise SetupError(
@@ -84,7 +84,7 @@ def _with_calls_shown(samples: Samples, frame: TurnFrame) -> FormatChoice:
 
 
 def _despite_garbled_values(samples: Samples, frame: TurnFrame, learned: list[Format]) -> FormatChoice | None:
-    """Some copies of a template print values in a way that nobody could read back, and that no model writes."""
+    """Choose a format for a template that prints values in a way that cannot be read back and that no model writes."""
     if not learned or not isinstance(dialect := learned[0].markup.call.arguments, PythonArguments | QuotedArguments):
         return None
     garbled = "the template garbles values, so they are taken to be written as usual in that dialect"
@@ -115,7 +115,7 @@ def _as_stated(samples: Samples, frame: TurnFrame) -> FormatChoice:
 
 
 def _generic(samples: Samples, frame: TurnFrame, *assumed: str) -> FormatChoice:
-    """Reasoning and the answer's wrapper are still the model's own."""
+    """Fall back to the generic syntax for calls, but keep the model's own markers for reasoning and for the answer."""
     is_usual = frame.reasoning.opener == GENERIC.reasoning.opener and frame.turn == Blocks()
     if not is_usual or proof.first_fault(GENERIC, samples, frame, proof.WITHOUT_CALLS):
         try:
@@ -134,7 +134,7 @@ def _generic(samples: Samples, frame: TurnFrame, *assumed: str) -> FormatChoice:
 
 
 def _built_in(frame: TurnFrame) -> list[Format]:
-    """Those whose reasoning could be this template's. Of two with one syntax, the one with its end token is first."""
+    """List the built-in formats whose reasoning markers fit this template, starting with any that has its end token."""
     fitting = [
         format
         for format in FORMATS.values()
@@ -157,7 +157,7 @@ def _described(frame: TurnFrame, syntax: Syntax) -> Format:
 
 
 def _role_markers(frame: TurnFrame, own_markup: str) -> Iterator[str]:
-    """The shortest beginning of a user's message that the model's own turn cannot have."""
+    """Yield the shortest beginning of a user's message that cannot occur in the model's own turn."""
     header = "".join(elements(frame.user_header)[:1]).strip()
     if token := TOKEN.match(header):
         yield from (marker for marker in (token[0], header) if marker not in own_markup)

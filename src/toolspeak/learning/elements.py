@@ -18,7 +18,10 @@ _ATOM = re.compile(rf"{TOKEN.pattern}|\w+|\S")
 
 
 def elements(text: str, following: str = "") -> list[str]:
-    """They add up to the text, and each has the whitespace after it. `following` completes the last one."""
+    """Split markup into elements, each with the whitespace after it.
+
+    `following` is the text that comes after the last.
+    """
     cuts = {0, len(text)}
     atoms = [(atom, TOKEN.fullmatch(atom[0])) for atom in _ATOM.finditer(text + following)]
     for (left, left_is_token), (right, right_is_token) in pairwise(atoms):
@@ -29,14 +32,14 @@ def elements(text: str, following: str = "") -> list[str]:
 
 
 def first_marker(text: str) -> str:
-    """The first element, without any word that merely follows its token."""
+    """Return the first element, without any word that merely follows its token."""
     element = next(iter(elements(text)), "").strip()
     tokens = list(TOKEN.finditer(element))
     return element[: tokens[-1].end()] if tokens else element
 
 
 def after_shared(first: str, second: str) -> tuple[str, str]:
-    """What is left of each after the beginning that they share, whitespace aside."""
+    """Return what is left of two texts after the beginning that they share, ignoring whitespace."""
     ends = (0, 0)
     for one, other in zip(_ATOM.finditer(first), _ATOM.finditer(second), strict=False):
         if one[0] != other[0]:
@@ -46,7 +49,7 @@ def after_shared(first: str, second: str) -> tuple[str, str]:
 
 
 def shared_length(first: list[str], second: list[str]) -> int:
-    """How many elements they share at their beginnings."""
+    """Count the elements that two lists share at their beginnings."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (one, other) in pairs if one.strip() != other.strip()), min(len(first), len(second)))
 

@@ -30,7 +30,7 @@ _PAIR_OF_TAGS = re.compile(r"<([\w:|]+)>(?=.*</\1>)", re.DOTALL)
 class TurnFrame:
     reasoning: Reasoning
     knows_reasoning: bool
-    """Otherwise the usual markers are assumed."""
+    """Whether the template showed its reasoning markers. If not, the usual ones are assumed."""
     turn: Blocks
     end_tokens: tuple[str, ...]
     message_opener: str
@@ -42,7 +42,9 @@ class TurnFrame:
         return output[:said_last] + before_any(output[said_last:], (*self.end_tokens, EOS, self.message_opener))
 
     def only_calls(self, output: str, last_word: str) -> str:
-        """Without the empty reasoning and answer before them, and what closes the turn."""
+        """Return the calls of a rendered turn, without the empty reasoning and answer before them and the turn's
+        closer.
+        """
         block, turn = self.reasoning, self.turn
         empty_parts = (turn.separator, block.opener, block.closer, block.answer_marker, turn.answer_closer, turn.closer)
         text = _without_leading(self.without_end(output, last_word), empty_parts)
@@ -66,7 +68,7 @@ def learn_frame(samples: Samples) -> TurnFrame:
     *closers, end_token = _ending(after_text, to_next_question, message_opener) or [""]
     after_calls, call_end_token = _after_calls(samples, end_token, message_opener, bool(after_text.strip()))
 
-    # What follows calls too closes the turn, and the rest closes only the answer.
+    # Markup that also follows calls closes the turn, and the rest closes only the answer.
     of_the_answer = len(closers) - shared_length(closers[::-1], after_calls[::-1])
     turn = Blocks("".join(closers[:of_the_answer]).strip(), "".join(closers[of_the_answer:]).strip(), (), separator)
     if stated_answer and not block.answer_opener:
@@ -83,7 +85,10 @@ def learn_frame(samples: Samples) -> TurnFrame:
 
 
 def _with_answer_opener(block: Reasoning, before_text: str, separator: str, prompt: str) -> Reasoning:
-    """`before_text` is what stands before an answer that has no reasoning."""
+    """Add the answer's opener to the reasoning's markers.
+
+    `before_text` stands before an answer that has no reasoning.
+    """
     is_prompted = block.opener in prompt or block.closer in prompt
     return replace(
         block,
@@ -93,7 +98,7 @@ def _with_answer_opener(block: Reasoning, before_text: str, separator: str, prom
 
 
 def _separator(samples: Samples) -> str:
-    """Where a turn is a series of messages, the end of the generation prompt comes again between them."""
+    """Find the marker between the messages of one turn. It is the end of the generation prompt, written again."""
     header = "".join(elements(samples.prompt())[-1:]).strip()
     for turn, first, second in (
         (SampleTurn(THOUGHT, TEXT), THOUGHT, TEXT),
@@ -111,7 +116,7 @@ def _shown_reasoning(samples: Samples, separator: str) -> Reasoning | None:
     if not sample:
         return None
     before, _, after = sample.output.partition(THOUGHT)
-    # With nothing before it in the history, it is the prompt that opens the reasoning.
+    # If the history has no opener before the reasoning, then the generation prompt opens it.
     opener = before.strip() or sample.unrepeated or "".join(elements(samples.prompt())[-1:]).strip()
     gap = before_any(after, (TEXT, NAME))
     closer = separator if separator and gap.lstrip().startswith(separator) else first_marker(gap)
@@ -123,7 +128,7 @@ def _shown_reasoning(samples: Samples, separator: str) -> Reasoning | None:
 
 
 def _prompted_reasoning(samples: Samples, opened: str) -> Reasoning | None:
-    """Where history never has reasoning, the prompt may open it, or write an empty block to turn it off."""
+    """Find the reasoning's markers in the generation prompt, for a template whose history never shows reasoning."""
     turned_off = [element.strip() for element in elements(after_shared(samples.prompt(), samples.prompt(False))[1])]
     if not TOKEN.fullmatch(opened):
         is_a_pair = len(set(turned_off)) == len(turned_off) == 2 and all(map(TOKEN.fullmatch, turned_off))
@@ -133,13 +138,13 @@ def _prompted_reasoning(samples: Samples, opened: str) -> Reasoning | None:
 
 
 def _stated_tags(samples: Samples) -> list[str]:
-    """The names of the pairs of tags that the prompt speaks of only when thinking is on."""
+    """Return the names of the pairs of tags that the prompt mentions only when thinking is on."""
     on, off = (samples.whole_prompt(thinking, tools=False).partition(QUESTION)[0] for thinking in (True, False))
     return [name for name in dict.fromkeys(_PAIR_OF_TAGS.findall(on)) if f"<{name}>" not in off]
 
 
 def _ending(as_last: str, to_next_question: str, message_opener: str) -> list[str]:
-    """The elements after an answer, up to the token that ends the turn."""
+    """Return the elements after an answer, up to the token that ends the turn."""
     rest = after_shared(as_last, to_next_question)[0]
     for ending in (as_last.removesuffix(rest), as_last):
         before_eos, eos, _ = ending.partition(EOS)
@@ -151,7 +156,7 @@ def _ending(as_last: str, to_next_question: str, message_opener: str) -> list[st
 
 
 def _after_calls(samples: Samples, end_token: str, message_opener: str, ends_in_a_token: bool) -> tuple[list[str], str]:
-    """The elements after a turn's last value, and the token that ends such a turn if it has one of its own."""
+    """Return the elements after a turn's last value, and any special token that ends a turn of calls."""
     sample = samples.of(SampleTurn(calls=(CALL, CALL))) or samples.of(SampleTurn(calls=(CALL,)))
     if not sample:
         return [], ""
@@ -164,7 +169,7 @@ def _after_calls(samples: Samples, end_token: str, message_opener: str, ends_in_
 
 
 def _closing_elements(tail: str) -> list[str]:
-    """Without the brackets that close the arguments, which would cling to the first."""
+    """Split the end of a call into elements, without the brackets that close the arguments."""
     return elements(tail.lstrip("\"'})] \n"))
 
 

@@ -57,12 +57,12 @@ EVERY_KIND = (
 def first_fault(
     format: Format, samples: Samples, frame: TurnFrame, turns: tuple[SampleTurn, ...] = EVERY_KIND
 ) -> str | None:
-    """None if the format reads all that the template shows of these turns."""
+    """Describe the first of these turns that the format misreads, or return None if it reads them all."""
     return next(_template_faults(format, samples, frame, turns), None)
 
 
 def fault_of_its_own(format: Format) -> str | None:
-    """None if the format reads what it writes, and has a grammar for it."""
+    """Describe a fault of the format itself, or return None if it reads what it writes and has a grammar for that."""
     compile_calls(format, TOOLS, tight=False)
     faults = (_fault(format, written_by(format, turn), turn, in_reasoning=False) for turn in EVERY_KIND)
     return next(filter(None, faults), None)
@@ -88,7 +88,7 @@ def _template_faults(
             turn = trimmed  # The template trims values, so it cannot show what the model does with their ends.
         output, block = frame.without_end(sample.output, turn.traces[-1]), format.reasoning
         is_open = samples.prompt(thinking).rstrip().endswith(block.opener)
-        # The history may have no block, or an unclosed one, where the prompt opens it.
+        # Where the prompt opens the reasoning, the history may show no block or an unclosed one.
         in_reasoning = is_open and (thinking or block.closer in output)
         if fault := _fault(format, output, turn, in_reasoning):
             yield fault
@@ -105,7 +105,7 @@ def _fault(format: Format, output: str, turn: SampleTurn, in_reasoning: bool) ->
         [message.reasoning.strip(), message.content.strip(), calls],
         [turn.reasoning, turn.content, turn.calls],
     )
-    # Templates close reasoning that was never opened, and leave a list unclosed. Neither makes it another syntax.
+    # Templates may close reasoning that was never opened, or leave a list unclosed. That is still the same syntax.
     harmless = ("", *format.reasoning.closers)
     notes = [note.message for note in message.diagnostics if note.kind != "repair" or note.text not in harmless]
     if json.dumps(read, sort_keys=True) != json.dumps(meant, sort_keys=True) or notes:

@@ -12,7 +12,7 @@ from toolspeak.prompt.template import ChatTemplate
 from toolspeak.prompt.thinking import probe_controls
 
 EOS = "<|end of probe|>"
-"""Stands for the model's own, so that what is learned holds for any."""
+"""This stands in for the model's own end token, so that what is learned holds for any end token."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,17 @@ class SampleTurn:
 
     @property
     def traces(self) -> list[str]:
-        """Words that any rendering of the whole turn has. Of a call, that is its last key, or else its name."""
+        """Return words that any rendering of the whole turn must have.
+
+        For a call that is its last key, or else its name.
+        """
         of_calls = ([name, *arguments][-1] for name, arguments in self.calls)
         return [word for word in (self.reasoning, self.content, *of_calls) if word]
 
 
 class Sample(NamedTuple):
     output: str
-    """From the end of the generation prompt to the end of the rendering."""
+    """The rendering from the end of the generation prompt on, which is what the model would have written."""
     unrepeated: str
     """The end of the generation prompt that the history does not have."""
 
@@ -48,13 +51,13 @@ class Samples:
         )
 
     def prompt(self, thinking: bool = True) -> str:
-        """What follows the question."""
+        """Return the generation prompt, which is the text that follows the user's question."""
         return self.whole_prompt(thinking).partition(QUESTION)[2]
 
     def of(
         self, turn: SampleTurn, thinking: bool = True, call_id: Callable[[str, int], str] | None = None
     ) -> Sample | None:
-        """None if the template does not show all of the turn."""
+        """Render a turn as a sample, or return None if the template does not show all of it."""
         calls = [
             probe_call(arguments, name, call_id(name, index) if call_id else CALL_ID)
             for index, (name, arguments) in enumerate(turn.calls)

@@ -1,4 +1,4 @@
-"""The tokens that a tokenizer finds anywhere in a text, which a user's text must never become."""
+"""Finds the tokens that a tokenizer recognises anywhere in a text. A user's text must never become one of them."""
 
 import json
 from pathlib import Path
@@ -8,11 +8,11 @@ from toolspeak.errors import SetupError
 from toolspeak.models.weights import REPOSITORY, hub_errors
 
 _FILES = ("tokenizer_config.json", "tokenizer.json")
-"""From version 5 on, transformers writes the list only to the second, which is large."""
+"""From version 5 on, transformers writes the list only to the second file, which is large."""
 
 
 def added_tokens_in(document: Any) -> tuple[str, ...]:
-    """From either file. Added words and runs of spaces are ordinary text, and are left out."""
+    """Read the added tokens from either file. Added words and runs of spaces are ordinary text, and are left out."""
     fields = document if isinstance(document, dict) else {}
     added = fields.get("added_tokens_decoder") or fields.get("added_tokens")
     entries = added.values() if isinstance(added, dict) else added if isinstance(added, list) else ()
@@ -25,7 +25,7 @@ def added_tokens_in(document: Any) -> tuple[str, ...]:
 
 
 def find_added_tokens(where: str) -> tuple[str, ...]:
-    """Those of a folder or a Hugging Face repository."""
+    """Return the added tokens of the model in a folder or a Hugging Face repository."""
     for name in _FILES:
         try:
             if (path := _file(where, name)) and (tokens := added_tokens_in(json.loads(path.read_text("utf-8-sig")))):

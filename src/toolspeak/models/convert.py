@@ -50,7 +50,7 @@ def _as_llama_cpp_wants(tensors: _Tensors, config: dict[str, Any]) -> _Tensors:
     heads = {"attn_q": config["num_attention_heads"], "attn_k": config["num_key_value_heads"]}
     for source_name, tensor in tensors:
         if ".shared_mlp." in source_name:
-            # The input's matrix is the gate's with the upward one below it.
+            # The checkpoint stacks the gate matrix and the up matrix in one tensor.
             parts = ("gate", "up") if ".input_linear." in source_name else ("down",)
             for part, rows in zip(parts, np.split(tensor, len(parts)), strict=True):
                 yield f"blk.{source_name.split('.')[2]}.ffn_{part}.weight", rows
@@ -81,7 +81,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: 
 
 
 def _tensors(path: Path) -> _Tensors:
-    """A safetensors file is the length of a JSON index, the index, and the data."""
+    """Read a safetensors file, which holds the length of a JSON index, then the index, and then the data."""
     data = np.memmap(path, dtype=np.uint8, mode="r")
     index_end = 8 + int.from_bytes(data[:8].tobytes(), "little")
     for name, entry in json.loads(data[8:index_end].tobytes()).items():

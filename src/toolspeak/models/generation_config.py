@@ -17,7 +17,10 @@ _FILES_OF_A_MODEL = ("chat_template.jinja", "chat_template.json", "tokenizer_con
 
 
 def configured_sampling(*places: str) -> Sampling:
-    """From the first of these folders, files of a model and repositories that has such a file."""
+    """Read the sampling values from the first of these places that has them.
+
+    Each is a folder, a file or a repository.
+    """
     for place in filter(None, places):
         try:
             if path := _config_of(place):
@@ -34,7 +37,7 @@ def _config_of(place: str) -> Path | None:
         config = path / GENERATION_CONFIG
         return config if config.is_file() else None
     if path.is_file():
-        # A folder of several models, or of templates, may have the file of any of them.
+        # In a folder with several models or templates, the file could belong to any of them.
         names = [found.name for found in path.parent.glob("*.gguf")] if path.suffix == ".gguf" else []
         is_its_own = len(models_among(names)) == 1 or path.name in _FILES_OF_A_MODEL
         return _config_of(str(path.parent)) if is_its_own else None

@@ -1,4 +1,4 @@
-"""Finds the projector that lets a GGUF see, among the files beside it."""
+"""Finds the projector that a GGUF needs for images, among the files beside it."""
 
 import re
 from pathlib import PurePosixPath
@@ -10,9 +10,9 @@ _BEST_FIRST = (r"(?<!b)f16", "bf16", "q8", "")
 
 
 def projector_for(model: str, models: list[str], names: list[str]) -> str | None:
-    """One that has the model's name, or one that has none where all the `models` here are quants of this one.
+    """Choose a projector that has the model's name, or else an unnamed one if all the `models` are quants of this one.
 
-    Another model's would keep the engine from starting.
+    Another model's projector would keep the engine from starting.
     """
     own, folders = _bare_name(model), PurePosixPath(model).parents
     is_alone = {_bare_name(other) for other in models} <= {own}

@@ -22,7 +22,7 @@ class FoundTemplate:
     eos_token: str = ""
     special_tokens: tuple[str, ...] = ()
     plain_source: str = ""
-    """Where `source` is only for conversations with tools: the template for the others."""
+    """If `source` is only for conversations with tools, this is the template for all others."""
 
 
 def find_template(where: str) -> FoundTemplate:
@@ -84,7 +84,7 @@ def _download(repository: str) -> list[Path]:
     if missing and not paths:
         raise missing
     with suppress(EntryNotFoundError):
-        hf_hub_download(repository, GENERATION_CONFIG)  # It is read from the cache.
+        hf_hub_download(repository, GENERATION_CONFIG)  # This only puts the file in the cache, where it is read later.
     return paths
 
 

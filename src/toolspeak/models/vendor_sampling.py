@@ -16,7 +16,7 @@ class _Advice:
     sampling: Sampling
     without_thinking: Sampling | None = None
     name: str = ""
-    """A pattern that the model's name must have."""
+    """A regular expression that the model's name must match."""
 
 
 _QWEN_THINKING = Sampling(0.6, top_p=0.95, top_k=20)

@@ -1,4 +1,4 @@
-"""From what the user typed as MODEL to a GGUF file on disk."""
+"""Turns what the user gave as MODEL into a GGUF file on disk, downloading it if need be."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from toolspeak.models.projector import projector_for
 
 STARTER = "ibm-granite/granite-4.0-350m"
 _CONVERTED = {STARTER: "chat_template.jinja", "HuggingFaceTB/SmolLM2-360M-Instruct": "tokenizer_config.json"}
-"""The models that need no GGUF, each with the file that has its template."""
+"""The models that toolspeak converts to GGUF itself, each with the file that holds its template."""
 DEFAULT_QUANT = "Q4_K_M"
 REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?")
 
@@ -48,7 +48,7 @@ def find_weights(model: str | None, say: Callable[[str], None], with_projector: 
 
 
 def models_among(names: list[str]) -> dict[str, list[str]]:
-    """The files of each model."""
+    """Group GGUF file names by model, since a large model is split into several files."""
     models: dict[str, list[str]] = {}
     for name in sorted(names):
         if name.endswith(".gguf") and not re.search("mmproj|imatrix", name.rpartition("/")[2]):
@@ -57,7 +57,7 @@ def models_among(names: list[str]) -> dict[str, list[str]]:
 
 
 def choose_files(names: list[str], quant: str | None, where: str) -> list[str]:
-    """All the parts of the one model that `quant` picks out."""
+    """Return all the files of the one model that `quant` selects."""
     models = models_among(names)
     if not models:
         raise SetupError(f"{where} has no GGUF files. Name a GGUF conversion of the model.")

@@ -1,4 +1,4 @@
-"""What every reader of a call works with, and the ways in which reading one can end."""
+"""The state that is shared while one call is read, and the errors with which reading it can end."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class UnfinishedCallError(Exception):
 
 
 class Guess(NamedTuple):
-    """A value with two readings, named so that it can be found again when the turn is rewritten."""
+    """Identifies a value that has two readings, so that it can be found again when the turn is rewritten."""
 
     call: int
     tool: str
@@ -34,7 +34,7 @@ class Guess(NamedTuple):
 
 @dataclass(slots=True)
 class CallContext:
-    """Where one call stands, and what was found while it was read."""
+    """What surrounds one call, and what was found while it was read."""
 
     scanner: Scanner
     tools: Mapping[str, Tool] = field(default_factory=dict)
@@ -46,11 +46,11 @@ class CallContext:
     channel: Channel = "content"
     in_list: bool = False
     declared_only: bool = False
-    """Here the name of an undeclared tool makes the markup text."""
+    """If this is set, markup that names an undeclared tool is text and not a call."""
     ordinal: int = 0
     """How many calls began before this one."""
     confirmed: Collection[Guess] = ()
-    """Values that ended in their closer in an earlier attempt too, and so are meant as they stand."""
+    """Values that also ended in their own closer in an earlier attempt, and so are taken as the model wrote them."""
 
     in_string: bool = False
     looping: bool = False
@@ -65,10 +65,10 @@ class CallContext:
         return name in self.tools or (len(name) <= MAX_NAME and not self.declared_only)
 
     def fault(self, reason: str, *expected: str) -> Exception:
-        """What it means that none of the `expected` markers is at the cursor, where the call needs one."""
+        """Make the error for a missing marker. The call is unfinished if the output ends here, else broken."""
         return UnfinishedCallError() if self.scanner.ends_before(markers(*expected)) else BrokenCallError(reason)
 
 
 def longest_head(tools: Collection[str]) -> int:
-    """How far to look for the end of a call's head. A declared name is never too long."""
+    """Return how many characters to look ahead for the end of a call's head. Any declared name fits within that."""
     return LONGEST_LOOKAHEAD + max(map(len, tools), default=0)

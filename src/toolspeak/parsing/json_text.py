@@ -30,8 +30,8 @@ _BETWEEN_TOKENS = re.compile(r"[\s{:,]*")
 def read_object(context: CallContext, opened: bool = False, tool_of: Callable[[str], str] | None = None) -> Step[str]:
     """Read one object and return it as valid JSON text. `opened` says that its first brace has been read.
 
-    Where the object is around the arguments, `tool_of` is given its text before the first object inside it, and names
-    the tool if that is the arguments.
+    If the object holds both a name and the arguments, `tool_of` is given the text before the first inner object. It
+    returns the tool's name if that inner object is the arguments.
     """
     scanner, live = context.scanner, context.live
     if not opened and not (yield from scanner.take(markers("{"))):
@@ -108,7 +108,7 @@ def read_arguments(context: CallContext) -> Step[str]:
 
 
 def decode_once(string: str, context: CallContext) -> str:
-    """The object inside a JSON string."""
+    """Return the object that is encoded inside a JSON string."""
     context.repairs.append("decoded arguments that were written as a string")
     # A lone surrogate goes back to being an escape, so that the result can be encoded.
     inside = json.loads(string, strict=False).encode(errors="backslashreplace").decode()
@@ -140,7 +140,7 @@ def skip_surplus_braces(context: CallContext) -> Step[None]:
 
 
 def members(valid_object: str) -> dict[str, str]:
-    """Each key of an object, with its value as it was written."""
+    """Return each key of an object, with its value as it was written."""
     found: dict[str, str] = {}
     position = _skip(valid_object, 0)
     while valid_object[position] != "}":
@@ -154,7 +154,7 @@ def members(valid_object: str) -> dict[str, str]:
 
 
 def with_plain_strings(valid_json: str) -> str:
-    """The same text, without the escapes that JSON does not need."""
+    """Return the same JSON text without the escapes that JSON does not need."""
     if "\\u" not in valid_json and "\\/" not in valid_json:
         return valid_json
     return _STRING.sub(lambda string: json.dumps(json.loads(string[0]), ensure_ascii=False), valid_json)
@@ -196,7 +196,10 @@ def _skip_string(context: CallContext, copy: JsonCopy | None = None) -> Step[Non
 
 @lru_cache(maxsize=64)
 def _string_bodies(interrupts: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """The inside of a string, up to anything that may be one of these markers; and the same up to the text's end."""
+    """Return two patterns for the inside of a string, both of which stop where one of these markers may begin.
+
+    The second is for output that has ended.
+    """
     firsts = re.escape("".join(marker[0] for marker in interrupts))
     plain = rf'[^"\\{firsts}]*'
     body = rf"{plain}(?:{_ESCAPE}{plain})*"
@@ -231,7 +234,7 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _as_written(number: str) -> tuple[str]:
-    # Left unconverted: a number of any length is valid JSON, and 1 must not equal true.
+    # The number stays text, because JSON allows any length and because in Python 1 would equal True.
     return (number,)
 
 

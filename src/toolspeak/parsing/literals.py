@@ -28,7 +28,7 @@ def add_member(members: dict[str, str], key: str, value: str) -> None:
 
 
 class LiteralReader:
-    """Python's plain data, with JSON's words too. A dialect overrides how strings and keys are written."""
+    """Reads Python's plain data, and JSON's words too. A dialect overrides how strings and keys are written."""
 
     marks: tuple[str, ...] = (":",)
     """What may stand between a key and its value."""
@@ -39,7 +39,7 @@ class LiteralReader:
         self._depth = 0
 
     def string(self, is_a_value: bool = False) -> Step[str | None]:
-        """The text of the string at the cursor, if one begins there."""
+        """Read the string at the cursor and return its text, or None if no string begins there."""
         scanner = self.scanner
         if not (quote := (yield from scanner.take(QUOTES))):
             return None
@@ -98,7 +98,10 @@ class LiteralReader:
     def members(
         self, key: Callable[[], Step[str | None]], marks: tuple[str, ...], value: Callable[[], Step[str]], closer: str
     ) -> Step[dict[str, str]]:
-        """Read from just after the opener. The outermost members are the arguments, whose spelling is kept."""
+        """Read an object from just after its opener.
+
+        The outermost members are the arguments, and their spelling is kept.
+        """
         scanner, context = self.scanner, self.context
         members: dict[str, str] = {}
         while (yield from self._goes_on(closer, is_first=not members)):
@@ -124,7 +127,7 @@ class LiteralReader:
         return "[" + ", ".join(items) + "]"
 
     def _goes_on(self, closer: str, is_first: bool) -> Step[bool]:
-        """Read the comma before the next part, or the closer."""
+        """Read the comma before the next item or the closer, and return whether there is another item."""
         scanner = self.scanner
         yield from scanner.space()
         has_comma = not is_first and (yield from scanner.take(markers(",")))
@@ -137,7 +140,7 @@ class LiteralReader:
 
 
 def python_collection(text: str) -> str | None:
-    """The whole text as JSON, if it is a list or dict of plain data as Python prints one."""
+    """Convert the text to JSON if it is a list or dict of plain data as Python prints one. Otherwise return None."""
     scanner = Scanner()
     scanner.end("eos", text.strip())
     try:
@@ -149,7 +152,7 @@ def python_collection(text: str) -> str | None:
 
 def unescaped(written: str) -> str:
     text = _ESCAPE.sub(_meaning, written)
-    # JSON writes some characters as two escapes.
+    # JSON writes some characters as two escapes, which are joined here.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass") if "\\u" in written else text
 
 
@@ -162,7 +165,7 @@ def _up_to_an_open_escape(written: str) -> tuple[str, str]:
 
 
 def _meaning(escape: re.Match[str]) -> str:
-    """As in Python, an unknown escape stands for itself."""
+    """Return the text that an escape stands for. As in Python, an unknown escape stands for itself."""
     code = escape[1]
     if code[0] in "01234567":
         return chr(int(code, 8))

@@ -1,8 +1,8 @@
 """Reports a call's arguments while they are being read, as far as the JSON that they will become is certain.
 
-The readers say what they have settled, and whatever later text could still change is kept back: a comma that may prove
-to be trailing, half an escape, whitespace that may be padding, a value whose type is open. The last brace is never
-reported, so what has been is no JSON. It is always a beginning of the whole call's arguments.
+The readers say what is settled, and whatever later text could still change is kept back: a comma that may prove to be
+trailing, half an escape, whitespace that may be padding, or a value whose type is not known yet. The last brace is
+never reported. So what has been reported is always a prefix of the final arguments, and is never valid JSON by itself.
 """
 
 import json
@@ -13,13 +13,16 @@ from toolspeak.events import CallDelta, Parsed
 from toolspeak.parsing.scanner import Emit, Scanner
 
 Certain = Callable[[str], tuple[str, str | None]]
-"""Splits raw text into what is surely part of a string, and what must wait; None if all the rest must."""
+"""Splits raw text into the part that surely belongs to a string and the part that must wait.
+
+The second is None if all further text must wait too.
+"""
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 def as_string(text: str) -> str:
-    """As JSON. A lone surrogate goes back to being an escape, so that the result can be encoded."""
+    """Write text as a JSON string. A lone surrogate becomes an escape, so that the result can be encoded."""
     written = json.dumps(text, ensure_ascii=False)
     return written if written.isascii() else written.encode(errors="backslashreplace").decode()
 
@@ -30,7 +33,7 @@ def with_controls_escaped(text: str) -> str:
 
 class LiveArguments:
     def __init__(self, events: list[Parsed] | None = None, offset: int = 0) -> None:
-        """With no `events` to add to, it does nothing."""
+        """If `events` is None, nothing is reported."""
         self.is_wanted = events is not None
         self.name = ""
         """A call's head sets this if the tool is certain before the arguments."""
@@ -41,14 +44,14 @@ class LiveArguments:
         self._of_the_value: list[str] = []
 
     def open(self) -> bool:
-        """The arguments have begun."""
+        """Report that the arguments have begun, and return whether they are being reported."""
         self._is_on = self.is_wanted and bool(self.name)
         if self._is_on:
             self._events.append(CallDelta(self._offset, "{", self.name))
         return self._is_on
 
     def pause(self) -> None:
-        """Nothing more is certain until the call is whole."""
+        """Stop reporting, because nothing more is certain until the call is whole."""
         self._is_on = False
 
     def add(self, text: str) -> None:
@@ -57,7 +60,9 @@ class LiveArguments:
             self._before_the_value = ""
 
     def member(self, key: str, is_first: bool) -> None:
-        """The key goes out with its value, since an empty one may be left out."""
+        """Note the next key. It goes out together with its value, because an argument with an empty value may be
+        dropped.
+        """
         if self._is_on:
             self._before_the_value = f"{'' if is_first else ', '}{as_string(key)}: "
 
@@ -68,7 +73,10 @@ class LiveArguments:
             self.add(whole[len(begun) :])
 
     def string(self, scanner: Scanner, certain: Certain) -> Emit | None:
-        """For a string that begins at the cursor. Call the result whenever the cursor is inside it."""
+        """Begin to report a string that starts at the cursor.
+
+        Call the returned function whenever the cursor is inside it.
+        """
         read_up_to = scanner.offset
         waiting: str | None = ""
 
@@ -86,7 +94,7 @@ class LiveArguments:
 
 
 class JsonCopy:
-    """For arguments that are JSON already, which go out as they were written."""
+    """Reports arguments that are JSON already, exactly as they were written."""
 
     def __init__(self, live: LiveArguments, scanner: Scanner) -> None:
         self._live = live

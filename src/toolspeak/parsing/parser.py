@@ -51,7 +51,7 @@ class StreamParser:
 
     @property
     def open_call(self) -> CallContext | None:
-        """The call that the output has stopped in, unless it may be a draft or a quotation."""
+        """The call that is being read, unless it may prove to be a draft or a quotation."""
         output = self._output
         return output.open_call if output.channel == "content" and not output.fence else None
 
@@ -66,7 +66,7 @@ class StreamParser:
 
     @property
     def reasoning_end(self) -> int | None:
-        """Where the marker that closed the reasoning begins."""
+        """The offset of the marker that closed the reasoning, if one has."""
         return self._output.reasoning_end
 
     @property

@@ -40,7 +40,7 @@ class Reading:
         )
 
     def call_events(self, name: str, arguments: str, start: int, context: CallContext) -> list[Event]:
-        """What a whole call stands for. The cursor is at its end."""
+        """Return the events that a whole call stands for. The cursor must be at the call's end."""
         self.output.calls[start] = context
         written = self.scanner.since(start) if context.repairs or context.guesses else ""
         events: list[Event] = [Diagnostic("repair", text, written, start) for text in dict.fromkeys(context.repairs)]
@@ -55,7 +55,7 @@ class Reading:
         return [*events, CallEvent(ToolCall(new_id("call_"), name, arguments), start, context.channel)]
 
     def report_broken(self, reason: str, start: int, context: CallContext) -> None:
-        """The cursor is at the end of the call's text."""
+        """Report a broken call. The cursor must be at the end of the call's text."""
         self.output.calls[start] = context
         self.output.note(Diagnostic("broken-call", reason, self.scanner.since(start), start))
 

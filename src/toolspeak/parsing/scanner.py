@@ -19,7 +19,7 @@ Step = Generator[None, None, T]
 """A reader: it yields to wait for more text, and returns what it read."""
 Emit = Callable[[str], object]
 Passes = Callable[[str], re.Match[str] | None]
-"""Matches text that a reader would pass over. Its group, if it has one, is an end that waits for the next piece."""
+"""Matches text that a reader would pass over. If the match has a group, that part waits for the next piece."""
 
 LONGEST_LOOKAHEAD = 512
 
@@ -40,7 +40,7 @@ class Markers:
 
 @lru_cache(maxsize=512)
 def markers(*texts: str) -> Markers:
-    """Empty texts stand for markers that a format does not have, and are left out."""
+    """Return a cached `Markers`. Empty texts stand for markers that a format does not have, and are left out."""
     return Markers(text for text in texts if text)
 
 
@@ -55,7 +55,7 @@ def _branches(texts: frozenset[str]) -> list[str]:
 
 class Lookahead(NamedTuple):
     text: str
-    """The longest match, or nothing."""
+    """The longest match, or an empty string if there is none."""
     ran_out: bool = False
     """There is no match, but the output ended in what could have become one."""
     too_long: bool = False
@@ -81,7 +81,7 @@ class Scanner:
         self._reader = reader
 
     def feed(self, piece: str) -> bool:
-        """Returns whether the reader may have made anything of it."""
+        """Add a piece, and return whether it may have produced events."""
         if self._wakes_on not in piece:
             self._backlog.append(piece)
             return False
@@ -102,7 +102,7 @@ class Scanner:
         return True
 
     def end(self, stop: Stop, last_piece: str = "") -> None:
-        """After this no reader waits."""
+        """Note that the output has ended. After this, no reader waits for more."""
         self._add("".join(self._backlog) + last_piece)
         self.stop = stop
 
@@ -114,7 +114,11 @@ class Scanner:
         self._wakes_on, self._passes = "", None
 
     def spare(self, passes: Passes, emit: Emit | None = None, wakes_on: str = "") -> None:
-        """Call before yielding. Pieces that pass the test go to `emit`; with none, they pile up until `wakes_on`."""
+        """Let pieces go by without resuming the reader. A reader calls this just before it yields.
+
+        Pieces that `passes` matches go to `emit`. With no `emit`, all pieces are collected until one contains
+        `wakes_on`.
+        """
         self._wakes_on = "" if emit else wakes_on
         if self._position == len(self._text):
             self._base += self._position
@@ -162,13 +166,13 @@ class Scanner:
         return match[0] if match else ""
 
     def next_character(self) -> Step[str]:
-        """The character at the cursor, or nothing at the end of the output."""
+        """Return the character at the cursor, or an empty string at the end of the output."""
         while self._position == len(self._text) and not self.stop:
             yield
         return self._text[self._position : self._position + 1]
 
     def peek(self, wanted: Markers) -> Step[str]:
-        """The marker at the cursor, if there is one."""
+        """Return the marker at the cursor without reading it, or an empty string if there is none."""
         while wanted.whole:
             match = (wanted.whole_pattern if self.stop else wanted.pattern).match(self._text, self._position)
             found = match[0] if match else ""

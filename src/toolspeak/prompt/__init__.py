@@ -1,1 +1,1 @@
-"""From a request to the exact prompt, through the model's own template."""
+"""Turns a request into the exact prompt, through the model's own template."""

@@ -23,7 +23,7 @@ opaque  it quotes strings, but prints a value of no type that it knows as it is
 
 
 class Verbatim:
-    """A value for templates that test its type or take it apart, which prints as the very text it was read from."""
+    """A value that a template can inspect like any other, but that prints as the exact text that it was read from."""
 
     written: str
 
@@ -33,7 +33,7 @@ class Verbatim:
 
 class Arguments(Verbatim, dict[str, Any]):
     keeps_order = False
-    """Even for a template that sorts keys."""
+    """If this is set, the keys keep their order even in a template that sorts them."""
 
 
 class _Array(Verbatim, list[Any]):
@@ -67,14 +67,15 @@ def restore_spellings(arguments: Arguments, spellings: dict[str, str], form: Spe
     arguments.keeps_order = bool(spellings)
     for key, spelling in spellings.items():
         name, text = mask.name(key), mask.text(spelling)
-        if name not in arguments:  # A placeholder stands in.
+        if name not in arguments:  # The arguments could not be read, and a placeholder has replaced them.
             continue
         if form == "string":
             arguments[name] = text
         elif form == "typed" and (verbatim_type := _VERBATIM_TYPES.get(type(arguments[name]))):
             arguments[name] = verbatim_type(arguments[name])
             arguments[name].written = text
-        # These spellings hold markers of their own. One whose value has any too stays as the template writes it.
+        # These spellings contain the format's own markers. If the value contains a marker too, the template writes it
+        # instead.
         elif form == "opaque" and CUT not in json.dumps(arguments[name], ensure_ascii=False):
             arguments[name] = opaque(well_formed(spelling))
 
@@ -86,7 +87,10 @@ def opaque(written: str) -> Verbatim:
 
 
 def read_arguments(text: str) -> tuple[str, dict[str, Any]]:
-    """As one object, in text and as values. Raises `BrokenCallError` or `ValueError` if they are none."""
+    """Return arguments as JSON text and as a dict.
+
+    This raises `BrokenCallError` or `ValueError` if they are no object.
+    """
     if text.count("{") + text.count("[") <= MAX_DEPTH:
         try:
             values = json.loads(text)

@@ -34,9 +34,9 @@ class Conventions:
     reasoning_field: str = "reasoning_content"
     arguments_as_text: bool = False
     null_content: bool = False
-    """It shows calls only where the content is null."""
+    """The template shows calls only if the message's content is null."""
     ids: re.Pattern[str] = _NINE_CHARACTERS
-    """Those that it accepts."""
+    """The call ids that the template accepts."""
     shows_reasoning: bool = False
     shows_calls: bool = False
     shows_results: bool = False
@@ -60,7 +60,7 @@ class Conventions:
 
 
 def probe_conventions(template: ChatTemplate, variables: dict[str, Any]) -> Conventions:
-    """`variables` turn thinking on."""
+    """Find a template's conventions by trying it. `variables` are those that turn its thinking on."""
     call, second = probe_call({KEY: VALUE}), probe_call({KEY: LATER})
 
     def shown(*messages: TemplateMessage, **options: Any) -> str:

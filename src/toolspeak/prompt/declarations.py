@@ -26,7 +26,10 @@ _Place = tuple[str, ...]
 _MOST_TRIALS = 32
 """A schema with more kinds of keyword than this is added without trying them all."""
 _SECONDS_FOR_TRIALS = 1
-"""For all of a request's tools. The rest are added untried, and stay so, which keeps the prompt the same."""
+"""The time for trying all of a request's tools.
+
+The rest get their schemas added untried, now and later, so that the prompt stays the same.
+"""
 _NOT_BINDING = {"title", "description", "default", "examples", "$defs"}
 
 
@@ -34,13 +37,13 @@ _NOT_BINDING = {"title", "description", "default", "examples", "$defs"}
 class Declared:
     functions: list[Function] = field(default_factory=list)
     instructions: list[str] = field(default_factory=list)
-    """For the system message."""
+    """Text to add to the system message."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
 class _Fit(NamedTuple):
     form: Literal["as given", "tidy", "plain"]
-    """The first that the template accepts."""
+    """The first form of the schema that the template accepts."""
     is_whole: bool
 
 
@@ -89,7 +92,7 @@ class Declarations:
         schemas = list(_schemas_in(function["parameters"], ()))
         if not all(_is_shown(word, shown) for _, schema in schemas for word in _words(schema)):
             return False
-        # The template treats keywords alike that stand alike, so one of each kind is tried.
+        # A template treats a keyword alike wherever it stands in a like place, so only one of each kind is tried.
         trials = {
             (place, keyword, str(schema.get("type")), "enum" in schema): (schema, keyword)
             for place, schema in schemas
@@ -100,7 +103,10 @@ class Declarations:
         return all(self._show_without(keyword, schema, function) != with_all for schema, keyword in trials.values())
 
     def _show_without(self, keyword: str, schema: dict[str, Any], function: Function) -> str:
-        """`schema` is a part of `function`, and is put back as it was."""
+        """Render `function` without one keyword of `schema`, which is a part of it.
+
+        The keyword is put back afterwards.
+        """
         checkpoint()
         whole = dict(schema)
         del schema[keyword]
@@ -115,7 +121,7 @@ def as_json(schema: TidySchema) -> str:
 
 
 def _tidy_function(tool: Tool) -> Function:
-    """With the members that templates take for granted."""
+    """Return the tool's function with a tidied schema, and with the members that templates take for granted."""
     plain = _plain_function(tool)
     return {**plain, "parameters": plain["parameters"] | tool.schema.for_reading(tool.schema.root)}
 
@@ -144,7 +150,7 @@ def _holds_json(text: str, value: Any) -> bool:
 
 
 def _schemas_in(schema: Any, place: _Place) -> Iterator[tuple[_Place, dict[str, Any]]]:
-    """A tidy schema and all inside it, each with the keywords that lead there."""
+    """Yield a tidied schema and every schema inside it, each with the keywords that lead there."""
     if not isinstance(schema, dict):
         return
     yield place, schema
@@ -160,7 +166,7 @@ def _schemas_in(schema: Any, place: _Place) -> Iterator[tuple[_Place, dict[str, 
 
 
 def _words(schema: dict[str, Any]) -> list[str]:
-    """The names and values that the model must spell, apart from those that a template would have to escape."""
+    """List the names and values that the model must spell, except those that a template would have to escape."""
     words = [*schema.get("properties", ()), *schema.get("enum", ()), schema.get("const")]
     return [word for word in words if isinstance(word, str) and word.isprintable() and not {'"', "\\"} & set(word)]
 

@@ -26,7 +26,7 @@ class Prefill:
     content: str
     speaker: str
     closes_reasoning: bool = False
-    """It ends where the reasoning does."""
+    """The prefill ends exactly where its reasoning ends."""
 
 
 @dataclass
@@ -38,7 +38,10 @@ class Normalized:
 
 
 class _Unanswered:
-    """The places kept for results. Models reuse ids from turn to turn, so the latest turn has the first claim."""
+    """The calls that still lack a result.
+
+    Models reuse ids from turn to turn, so a result goes to the latest such call.
+    """
 
     def __init__(self) -> None:
         self.slots: set[int] = set()
@@ -118,7 +121,7 @@ def _as_prefill(entry: ChatMessage) -> Prefill | None:
 
 
 def split_thought(entry: ChatMessage, may_be_open: bool) -> ChatMessage:
-    """Some clients replay reasoning as a block at the start of the content."""
+    """Move a leading reasoning block out of a message's content, since some clients replay reasoning that way."""
     thought = _LEADING_THOUGHT.match(entry.text)
     if not thought or not (thought[2] or may_be_open):
         return entry

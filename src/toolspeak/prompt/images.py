@@ -22,7 +22,7 @@ _PLACEHOLDER = "[image not shown: this model reads only text]"
 def with_images_settled(
     history: Sequence[ChatMessage], no_vision_reason: str, notes: list[Diagnostic], takes_urls: bool = False
 ) -> Sequence[ChatMessage]:
-    """Every image that is left can go to the engine."""
+    """Replace each image that the model cannot be given by a short notice, so that all the others can be sent."""
     count = sum(isinstance(part, Image | UnusableImage) for entry in history for part in entry.content)
     if not count:
         return history
@@ -39,7 +39,8 @@ def with_images_settled(
             return _PLACEHOLDER
         if isinstance(image := _for_an_engine(part), Image) or (takes_urls and image.url):
             return image
-        # An agent can take back neither an old message nor what a tool returned, so it would fail for good.
+        # Only a user's new image is refused. An agent cannot take back an old message or a tool's result, so refusing
+        # those would end the conversation for good.
         if is_new and (image.is_elsewhere or entry.role != "tool"):
             raise RequestError(f"an image cannot be used: {image.reason}")
         notes.append(Diagnostic("history", f"left out an image: {image.reason}"))
@@ -63,7 +64,7 @@ def _for_an_engine(image: Image | UnusableImage) -> Image | UnusableImage:
     lock=Lock(),
 )
 def _as_png(webp: Image) -> Image | UnusableImage:
-    """All the APIs allow WebP, and llama-server cannot read it."""
+    """Convert WebP to PNG, because all the APIs allow WebP and llama-server cannot read it."""
     import PIL.Image
 
     too_large = UnusableImage(f"it is a WebP of more than {MAX_WEBP_PIXELS:,} pixels, the limit")

@@ -15,9 +15,9 @@ from toolspeak.conversation import Image
 from toolspeak.text import well_formed
 
 CUT = "\ud800"
-"""A lone surrogate: those are replaced in all input, so no text can pass for a cut."""
+"""The cut is a lone surrogate. Those are replaced in all input, so no text can pass for a cut."""
 CUT_AS_PYTHON_PRINTS_IT = ascii(CUT)[1:-1]
-"""In a list or a dict. Text that spells this is cut too."""
+"""How a cut appears when a template prints a list or a dict. Text that spells this is itself cut."""
 _IMAGE = re.compile(rf"{CUT * 3}\[image sha256:([0-9a-f]{{64}})\]{CUT * 3}")
 
 # Vocabularies reserve hundreds of tokens of these shapes.
@@ -28,7 +28,7 @@ _KEYS_OF_A_DECLARATION = {"name", "description", "parameters", "type", "properti
 
 class Mask:
     def __init__(self, tokens: Iterable[str], brackets_keys: bool = False) -> None:
-        """`brackets_keys`: the template makes tags of some names, so even a plain word can become a token."""
+        """Set `brackets_keys` if the template turns names into tags, so that a plain word can become a token."""
         self._brackets_keys = brackets_keys
         rests: dict[str, list[str]] = defaultdict(list, {"<": [_BARRED]})
         for token in sorted({*tokens, CUT_AS_PYTHON_PRINTS_IT}):
@@ -40,7 +40,7 @@ class Mask:
         return self._marker_start.sub(_cut_after, well_formed(text))
 
     def name(self, name: str) -> str:
-        """Templates print names and keys between angle brackets, which could complete a marker."""
+        """Mask a name or a key. Templates print these between angle brackets, which could complete a marker."""
         if name in _KEYS_OF_A_DECLARATION or (name.isidentifier() and not self._brackets_keys):
             return name
         masked = self.text(f"<{name}>")[1:-1]
@@ -62,7 +62,7 @@ def _cut_after(match: re.Match[str]) -> str:
 
 
 def segments(masked: str) -> list[str]:
-    """The parts that an engine must tokenize one by one."""
+    """Split a prompt at its cuts, into the parts that an engine must tokenize one by one."""
     return [part for part in masked.split(CUT) if part]
 
 
@@ -71,7 +71,7 @@ def image_label(image: Image) -> str:
 
 
 def segments_and_images(masked: str, images: Mapping[str, Image]) -> list[str | Image]:
-    """`images` are by their digests."""
+    """Split a prompt into texts and images. `images` holds each image under its digest."""
     first, *rest = _IMAGE.split(masked) if images else [masked]
     parts: list[str | Image] = [*segments(first)]
     for digest, text in zip(rest[::2], rest[1::2], strict=True):

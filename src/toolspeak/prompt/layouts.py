@@ -6,7 +6,7 @@ from typing import Any
 TemplateMessages = list[dict[str, Any]]
 
 _SILENCE = "…"
-"""Some templates refuse an empty message too."""
+"""The text of a message that is added only to satisfy a template. Some templates refuse an empty one."""
 
 
 def one_system_message(messages: TemplateMessages) -> TemplateMessages:
@@ -17,7 +17,7 @@ def one_system_message(messages: TemplateMessages) -> TemplateMessages:
 
 
 def alternating(messages: TemplateMessages) -> TemplateMessages:
-    """After the system message, a user speaks first and nobody speaks twice in a row."""
+    """Rearrange the messages so that a user speaks first after the system message, and nobody speaks twice in a row."""
     arranged: TemplateMessages = []
     for message in one_system_message(messages):
         previous = arranged[-1] if arranged else {"role": "system", "content": ""}
@@ -41,7 +41,9 @@ def no_system_message(messages: TemplateMessages) -> TemplateMessages:
 
 
 def no_results(messages: TemplateMessages) -> TemplateMessages:
-    """Each result becomes a user's message, for a template that takes only one after a message of calls."""
+    """Turn each tool result into a user message, for a template that accepts only one result after a message with
+    calls.
+    """
     return no_system_message(
         [{**message, "role": "user"} if message["role"] == "tool" else message for message in messages]
     )

@@ -17,7 +17,9 @@ def tools_in(entry: ChatMessage) -> list[Tool]:
 def arranged(
     entries: Sequence[ChatMessage], tools: Sequence[Tool], traits: Traits
 ) -> tuple[list[ChatMessage], list[Tool]]:
-    """The history with its tools where this template can best take them, and the tools to declare at the top."""
+    """Return the history with loaded tools placed where this template can take them, and the tools to declare at the
+    top.
+    """
     at_the_top = {tool.name: tool for tool in tools if not tool.deferred}
     if traits.declares_tools_in_messages:
         return list(entries), list(at_the_top.values())
@@ -27,7 +29,7 @@ def arranged(
     for entry in entries[len(leading) :]:
         follows_a_result = entry.role == "system" and history and history[-1].role == "tool"
         if follows_a_result and not traits.keeps_later_system_messages and tools_in(entry):
-            # As a user's message it would make the template drop the reasoning of the steps before it.
+            # A separate user message would make the template drop the reasoning of the steps before it.
             history[-1] = replace(history[-1], content=(*history[-1].content, "\n\n", *entry.content))
         else:
             history.append(entry)

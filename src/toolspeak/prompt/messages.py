@@ -36,7 +36,10 @@ class MessageWriter:
     def messages(
         self, entries: Sequence[ChatMessage], keep_reasoning: bool, has_tools: bool, notes: list[Diagnostic]
     ) -> list[TemplateMessage]:
-        """A template says how to call only if it `has_tools` of the request's to declare."""
+        """Make the messages for the template.
+
+        `has_tools` says whether the template will declare tools, and so show how to call.
+        """
         lesson = "" if has_tools or self._traits.declares_tools_in_messages else f"\n{how_to_call(self._format)}"
         answers = [index for index, entry in enumerate(entries) if entry.role == "assistant" and not entry.calls]
         reasoning_from = 0 if keep_reasoning or not answers else answers[-1] + 1
@@ -59,7 +62,7 @@ class MessageWriter:
         return [said("system", text), declaration] if text else [declaration]
 
     def _content(self, entry: ChatMessage, lesson: str) -> str:
-        """Texts are joined before they are masked, since a marker could span two."""
+        """Return a message's masked content. Its texts are joined first, because a marker could span two of them."""
         masked, text = "", ""
         for previous, part in pairwise(("", *entry.content)):
             if isinstance(part, Image):
@@ -95,7 +98,7 @@ class MessageWriter:
     def _as_messages(self, step: _Step) -> list[TemplateMessage]:
         conventions, reasoning, content = self._conventions, step.reasoning, step.content
         if step.calls and not conventions.shows_text_before_calls:
-            # The reasoning is the only place left for it.
+            # The template shows no text beside a call, so the text is moved into the reasoning.
             reasoning, content = "\n".join(filter(None, (reasoning, content))), ""
         if conventions.shows_second_call or not step.calls:
             return [conventions.assistant(reasoning, content, step.calls), *self._shown(step.results)]
@@ -106,7 +109,7 @@ class MessageWriter:
         return messages
 
     def _as_text(self, step: _Step) -> list[TemplateMessage]:
-        """For a template that expects calls to be part of the content already."""
+        """Write a step as plain messages, for a template that expects calls to be part of the content already."""
         conventions, format = self._conventions, self._format
         if not step.calls:
             return [conventions.assistant(step.reasoning, step.content)]

@@ -40,7 +40,7 @@ def probe_result() -> TemplateMessage:
 
 
 def try_render(template: ChatTemplate, messages: list[TemplateMessage], **options: Any) -> str:
-    """Nothing if the template refuses."""
+    """Render messages, or return an empty string if the template refuses them."""
     try:
         return template.render(messages, **options)
     except TemplateRefusedError:

@@ -35,10 +35,10 @@ class Rendering:
     may_reason: bool
     diagnostics: list[Diagnostic]
     images: dict[str, Image]
-    """By their digests."""
+    """The prompt's images, by their digests."""
 
     def parts(self, turn_so_far: str) -> list[str | Image]:
-        """The prompt for an engine, with this masked beginning of the turn."""
+        """Return the prompt for an engine, followed by the masked text of the turn so far."""
         return segments_and_images(self.masked + turn_so_far, self.images)
 
 
@@ -51,7 +51,9 @@ class Renderer:
         eos_token: str = "",
         special_tokens: Iterable[str] | None = None,
     ) -> None:
-        """With no vocabulary to say what the `special_tokens` are, all that looks like one in the template counts."""
+        """If no vocabulary lists the `special_tokens`, everything in the template that looks like a token counts as
+        one.
+        """
         self.format = format
         self.template = ChatTemplate(format.fixed(source), bos_token, eos_token)
         with probing():
@@ -61,7 +63,7 @@ class Renderer:
         tokens = [*tokens, bos_token, eos_token]
         self.mask = Mask([*format.markers, *format.other_tokens, *tokens], self.traits.brackets_keys)
         self.token_mask = Mask(tokens)
-        """For text that passes through no template, where only a real token can do harm."""
+        """This masks text that passes through no template. There only a real token can do harm."""
         self._writer = MessageWriter(format, self.traits, self.mask)
         variable = format.template.typescript_variable
         self._typescript_variable = variable if variable in self.template.source else ""
@@ -128,8 +130,9 @@ class Renderer:
         return [] if self.mask.text(oldest) in prompt else [Diagnostic("history", message)]
 
     def _declare(self, tools: list[Tool]) -> Declared:
-        """The result is masked."""
-        digest([tool.parameters for tool in tools])  # Refuses too much before any of it is tried.
+        """Return the masked declarations of the tools."""
+        # This refuses schemas that are too large, before any of them is tried on the template.
+        digest([tool.parameters for tool in tools])
         if tools and (self.format.template.tools_as_text or not self.traits.declares_tools):
             functions = [self.mask.value(tool.function) for tool in tools]
             return Declared(instructions=[tools_as_text.describe_tools(functions, self.format)])
@@ -178,7 +181,7 @@ class Renderer:
 
     def _closes_reasoning(self, prompt: str) -> bool:
         block, turn = self.format.reasoning, self.format.turn
-        # A closer that stands between all messages closes only a block that it follows.
+        # If the reasoning's closer also separates all messages, it counts only after an open reasoning block.
         is_also_a_separator = isinstance(turn, Blocks) and turn.separator == block.closer
         closers = (block.opener + block.closer,) if is_also_a_separator else block.closers
         return self._ends_with(prompt, stripped(*closers, block.answer_opener))
@@ -194,7 +197,7 @@ class Renderer:
 
         if not may_reason or (block.answer_opener and has_answer and not prefill.reasoning and not is_open):
             return after(prompt, block.answer_opener) + content if has_answer else content
-        # An opener that ends in a word needs its layout, or the reasoning would run into it.
+        # An opener that ends in a word needs its whitespace, or the reasoning would run into it.
         layout = self.traits.reasoning_padding[0] if block.opener[-1].isalnum() else ""
         thought = after(prompt, block.opener + layout) + self.mask.text(prefill.reasoning).removeprefix(layout)
         if not has_answer and not prefill.closes_reasoning:

@@ -31,7 +31,7 @@ class TemplateRefusedError(Exception):
 
 @contextmanager
 def probing() -> Iterator[None]:
-    """Probes are tiny, so a template that takes this long over all of them is in a loop."""
+    """Limit the CPU time of a template's probes. They are tiny, so a template that exceeds the limit is in a loop."""
     try:
         with cpu_limit(PROBE_SECONDS):
             yield
@@ -52,7 +52,7 @@ def _in_time(value: Any) -> Any:
 
 
 class _Sandbox(SandboxedEnvironment):
-    """Time can only run away in a loop, a call or a power, so those are watched."""
+    """A sandbox that also limits time. Only loops, calls and powers can take long, so those are watched."""
 
     intercepted_binops = frozenset(("**", "*"))
 
@@ -112,7 +112,7 @@ class ChatTemplate:
 
     @cached_property
     def literals(self) -> list[str]:
-        """The texts that the template can print, without its code."""
+        """Return the texts that the template can print, without its code."""
         return [text for _, kind, text in _ENVIRONMENT.lex(self.source) if kind in ("data", "string")]
 
     def render(
@@ -133,7 +133,7 @@ class ChatTemplate:
         raise refusal
 
     def _declarations(self, tools: list[Any] | None) -> Iterator[dict[str, Any]]:
-        """The ways to give a template its tools, the usual first."""
+        """Yield the different ways to give a template its tools, the usual one first."""
         yield {"tools": tools or None}
         if not tools:
             # Most templates test whether `tools` is none, but some loop over it regardless.
@@ -145,7 +145,7 @@ class ChatTemplate:
 
 @lru_cache(maxsize=32)
 def _compiled(source: str) -> tuple[Template, frozenset[str]]:
-    """The template, and the names of its variables."""
+    """Compile a template, and return it with the names of its variables."""
     try:
         tree = _ENVIRONMENT.parse(_GENERATION_TAG.sub(_as_plain_block, source))
         for loop in list(tree.find_all(nodes.For)):

@@ -51,17 +51,17 @@ class Controls:
     """The template's nearest word for each effort. One for "off" means that reasoning cannot be turned off."""
     budget_variable: str = ""
     own_words: frozenset[tuple[str, str]] = frozenset()
-    """Variables with the values that the template knows for them. A client that sets one of these means it."""
+    """Pairs of a variable and a value that the template knows for it. If a client sets one of these, it is kept."""
 
     def variables(self, thinking: Thinking, given: Variables) -> Variables:
-        """The client's own variables, and those that say what its request does."""
+        """Return the client's own template variables, together with those that express the request's thinking."""
         ours = {} if thinking.enabled is None else dict(self.on if thinking.enabled else self.off)
         if word := self.efforts.get("off" if thinking.enabled is False else thinking.effort or ""):
             ours[self.effort_variable] = word
         if thinking.budget and self.budget_variable and thinking.enabled is not False:
             ours[self.budget_variable] = thinking.budget
         meant = {name: value for name, value in given.items() if (name, str(value)) in self.own_words}
-        # An effort in a word that the template does not know would make it raise. A number is no such word.
+        # An effort word that the template does not know would make it raise, so it is dropped. A number is kept.
         others = {name: value for name, value in given.items() if name != self.effort_variable or type(value) is int}
         return others | ours | meant
 
@@ -104,13 +104,13 @@ def _other_switch(prompt: _Prompt, names: list[str], words: set[str]) -> tuple[V
 
 
 def _efforts(prompt: _Prompt, on: Variables, name: str, words: set[str]) -> dict[str, str]:
-    """The word for each effort, if this variable takes such words."""
+    """Return the template's word for each effort, if this variable takes such words."""
     otherwise = prompt(on | {name: _NONSENSE})
     prints_any_word = _NONSENSE.lower() in otherwise.lower()
     if not prints_any_word:
         known = [word for word in _LEVELS if prompt(on | {name: word}) not in ("", otherwise)]
     elif "effort" in name or words.intersection(_LEVELS):
-        # Beyond the words that the template has, a model can be expected to know only the usual three.
+        # Apart from the words in the template, a model can be expected to know only the usual three.
         known = [word for word in _LEVELS if word in words or word in ("low", "medium", "high")]
     else:
         known = []
@@ -119,22 +119,25 @@ def _efforts(prompt: _Prompt, on: Variables, name: str, words: set[str]) -> dict
 
 
 def _word_for(effort: str, known: list[str], has_a_default: bool) -> str:
-    """The nearest known word, or the effort's own where what the template does with an unknown word suits it better."""
+    """Return the template's nearest word for an effort.
+
+    If the template's default is nearer, return the effort's own word, which the template does not know and so ignores.
+    """
     level, lowest, highest = (_LEVELS.index(word) for word in (effort, known[0], known[-1]))
     nearest = min(reversed(known), key=lambda word: abs(_LEVELS.index(word) - level))
     if not has_a_default:
         return nearest
     if known[-1] in ("xhigh", "max"):
-        default_serves = level < highest  # The words are for more effort than usual.
+        default_serves = level < highest  # The template's words all ask for more effort than its default.
     elif known[-1] == "high" and "low" in known:
-        default_serves = lowest < level < highest  # They stand on both sides of it.
+        default_serves = lowest < level < highest  # The template's default lies between its words.
     else:
-        default_serves = level > lowest  # They are for less.
+        default_serves = level > lowest  # The template's words all ask for less effort than its default.
     return effort if default_serves else nearest
 
 
 def probe_keeping(template: ChatTemplate, conventions: Conventions, on: Variables) -> tuple[str, bool] | None:
-    """The variable, and its value, with which the template keeps the reasoning of earlier questions."""
+    """Find the variable and the value with which the template keeps the reasoning of earlier questions."""
     question, answer = said("user", QUESTION), conventions.assistant(THOUGHT, TEXT)
     step = [conventions.assistant(THOUGHT, calls=[probe_call({KEY: VALUE})]), probe_result()]
     for name in sorted(filter(_ABOUT_THINKING.search, template.names - on.keys())):
@@ -149,7 +152,10 @@ def probe_keeping(template: ChatTemplate, conventions: Conventions, on: Variable
 
 
 def wants_old_reasoning(given: Variables) -> bool | None:
-    """Clients say so in the words of the model that they were written for."""
+    """Whether the client asks to keep earlier reasoning.
+
+    Clients use the variable of the model that they were made for.
+    """
     said = (name for name in _KEEPS_REASONING_WHEN if isinstance(given.get(name), bool))
     return next((given[name] == _KEEPS_REASONING_WHEN[name] for name in said), None)
 

@@ -1,4 +1,4 @@
-"""What a template does, as far as rendering a request depends on it. All of it is found by trying."""
+"""The traits of a template that rendering depends on. All of them are found by trying the template."""
 
 import re
 from dataclasses import dataclass, replace
@@ -42,24 +42,27 @@ class Traits:
     reasons: bool
     declares_tools: bool
     declares_tools_in_messages: bool
-    """Those in the `tools` of a system message."""
+    """The template declares the tools that are in the `tools` field of a system message."""
     keeps_system_message: bool
     keeps_later_system_messages: bool
     prompts_after_results: bool
-    """If not, its history goes straight on from a result to the next call, and so the model must too."""
+    """The template writes a generation prompt after a tool's result.
+
+    If not, the model goes straight on to its next call.
+    """
     brackets_keys: bool
-    """It writes `<key>` for a key of a schema or of the arguments."""
+    """The template writes a key of a schema or of the arguments as a tag, like `<key>`."""
     spelling_form: SpellingForm
     reasoning_padding: Padding
     """Whitespace that the template puts around reasoning, and that the model therefore wrote there too."""
     content_padding: Padding
-    """The same, after the reasoning and before a call."""
+    """Whitespace that the template puts around the content: after the reasoning, and before a call."""
     between_turns: str
-    """What stands between an answer and the next question."""
+    """The text that the template writes between an answer and the next question."""
     image_placeholder: str
-    """What it writes for an image, if it knows of any."""
+    """The text that the template writes for an image, if it knows about images."""
     speaker: tuple[str, str] | None
-    """The end of the assistant's header, and the same with `NAME` as the speaker, where a name has a place there."""
+    """If the assistant's header can hold a name, this is the header's end without a name and with `NAME`."""
 
 
 def probe_traits(template: ChatTemplate, format: Format) -> Traits:
@@ -114,7 +117,7 @@ def declares_tools(template: ChatTemplate) -> bool:
 
 
 def token_shaped_text(template: ChatTemplate) -> set[str]:
-    """What may be special tokens: those that the template spells out, and those that it puts together."""
+    """Return the texts that may be special tokens, whether the template spells them out or puts them together."""
     turns = [said(role, TEXT) for role in ("system", "user", "assistant", "user")]
     step: list[TemplateMessage] = [
         turns[1],
@@ -127,7 +130,7 @@ def token_shaped_text(template: ChatTemplate) -> set[str]:
 
 
 def _keeps_later_system_messages(template: ChatTemplate) -> bool:
-    """In their place, and with no change to what came before."""
+    """Whether the template keeps a later system message in its place, without changing the prompt before it."""
     question, answer, system = said("user", QUESTION), said("assistant", TEXT), said("system", LATER)
     later = try_render(template, [said("system", THOUGHT), question, answer, system, question])
     beginnings = {
@@ -164,7 +167,7 @@ def _speaker(template: ChatTemplate) -> tuple[str, str] | None:
 
     plain, named = header(), header(name=NAME)
     same_end = _shared_length(plain[::-1], named[::-1])
-    # One character of what follows is kept, to pin the place.
+    # One character of the text that follows is kept, so that the place can be found again.
     return (plain[: 1 - same_end], named[: 1 - same_end]) if NAME in named and same_end > 1 else None
 
 
@@ -189,6 +192,6 @@ def _spelling_form(format: Format, with_an_opaque_value: str) -> SpellingForm:
 
 
 def _space(pattern: str, text: str) -> str:
-    """The pattern's group, or else the whitespace after it."""
+    """Return the whitespace in the pattern's group, or else the whitespace after the match."""
     match = re.search(rf"{pattern}(\s*)", text)
     return match[1] if match else ""

@@ -25,10 +25,11 @@ class _NotDeclarableError(Exception):
 
 
 def declare_tools(functions: Iterable[dict[str, Any]]) -> str | None:
-    """The declaration of OpenAI function objects, or None when the template should fall back to JSON."""
+    """Declare OpenAI function objects as TypeScript. Return None if the template should fall back to JSON."""
     try:
         declarations = "\n".join(_Declaration(function).text() for function in functions)
-    except (_NotDeclarableError, AttributeError, LookupError, TypeError):  # The rest: a keyword has the wrong type.
+    # The built-in errors mean that a keyword's value has the wrong type.
+    except (_NotDeclarableError, AttributeError, LookupError, TypeError):
         return None
     return f"# Tools\n\n## functions\nnamespace functions {{\n{declarations}\n}}\n"
 

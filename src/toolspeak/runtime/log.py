@@ -36,7 +36,7 @@ def log_turn(record: TurnRecord) -> None:
 
 @lru_cache(maxsize=256)
 def _warn_once(message: str) -> None:
-    """An agent sends the same fields at every step."""
+    """Log a warning only the first time, because an agent sends the same fields at every step."""
     log.warning("%s (said once for all such requests)", _on_one_line(message))
 
 

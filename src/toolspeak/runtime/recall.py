@@ -19,13 +19,16 @@ from toolspeak.prompt.history import split_thought
 
 
 def answer_key(history: Sequence[ChatMessage], content: str) -> str:
-    """Chat carries no id back for a plain answer. This places one in its conversation, but never recalls it."""
+    """Make a key for a plain answer, for which Chat sends back no id.
+
+    It finds the conversation, but restores nothing.
+    """
     asked = next((entry.text for entry in reversed(history) if entry.role != "assistant"), "")
     return "answer " + blake2b(f"{asked}\0{content.strip()}".encode(), digest_size=12).hexdigest()
 
 
 def retry_key(history: Sequence[ChatMessage]) -> str:
-    """A first step that failed has no id that comes back. This joins the client's next try to it."""
+    """Make a key from a whole history. It joins a client's next try to a first step that failed and so has no id."""
     digest = blake2b(digest_size=12)
     for entry in history:
         digest.update(entry.text.encode() + b"\0")
@@ -83,7 +86,7 @@ def _restored(entry: ChatMessage, written: WrittenTurn, tools: dict[str, Tool], 
     calls = tuple(_own_if_same(call, own.get(call.id), tools.get(call.name)) for call in entry.calls)
     changed = {call.id for call in calls if call != own.get(call.id)}
     own_calls = {call.id: written.own_calls.get(call.id, OwnCall()) for call in calls if call.id not in changed}
-    # An upstream knows its call by the id and the signature, whatever the client did to the arguments.
+    # An upstream recognises its call by the id and the signature, so those are restored even if the arguments changed.
     own_calls |= {key: written.own_calls[key] for key in changed & written.own_calls.keys() if written.own_fields}
     entry = replace(entry, calls=calls, own_calls=own_calls)
     if not is_first_part:
@@ -108,7 +111,7 @@ def _own_if_same(replayed: ToolCall, own: ToolCall | None, tool: Tool | None) ->
 
 
 def _same(own: Any, replayed: Any, schema: Any) -> bool:
-    """Equal as JSON, apart from defaults that the client filled in from the schema."""
+    """Whether two JSON values are equal, apart from defaults that the client filled in from the schema."""
     if isinstance(own, dict) and isinstance(replayed, dict):
         properties = _member(schema, "properties")
         return own.keys() <= replayed.keys() and all(

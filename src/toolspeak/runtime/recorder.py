@@ -18,7 +18,7 @@ from toolspeak.turns.loop import Turn
 from toolspeak.turns.progress import RequestContext, TurnProgress
 
 UNREADABLE = "refused"
-"""The conversation of all requests that could not even be read."""
+"""The name of the conversation under which requests are listed that could not even be read."""
 
 
 class Recorder:
@@ -43,7 +43,7 @@ class Recorder:
             raise
 
     async def failed_early(self, context: RequestContext, request: Request | None, error: BaseException) -> None:
-        """A request that never became a turn stops an agent just as well."""
+        """Record a request that failed before its turn began, since that stops an agent just as a failed turn does."""
         if request and not context.conversation:
             await self.recall(context, request)
         record = _without_texts(context, request, problems.ending_of(context, request, TurnProgress(), error))
@@ -52,7 +52,7 @@ class Recorder:
 
     @contextmanager
     def recording(self, context: RequestContext, turn: Turn[Any, Any]) -> Iterator[None]:
-        """The turn can be watched for the length of the block, and is in the journal after it."""
+        """List the turn as running for the length of the block, and put it in the journal when the block ends."""
         self._running[turn.request.id] = context, turn
         context.heard_at, killed = time.time(), problem("killed")
         if_killed = _without_texts(context, turn.request, Ending("killed", killed.cause, [killed]))

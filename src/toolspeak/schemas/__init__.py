@@ -1,1 +1,1 @@
-"""JSON Schema: tidying, shapes, patterns and their automata, validation."""
+"""Reads JSON Schema: its normal form, shapes, patterns and their automata, and validation."""

@@ -33,7 +33,7 @@ class ArgumentTypes:
         self.required = frozenset(key for shape in self._options for key in shape.required())
 
     def allowed(self, key: str) -> set[str] | None:
-        """The types that the argument may have, or None if the schema says nothing of it."""
+        """Return the types that the argument may have, or None if the schema says nothing about it."""
         if key in self.declared:
             options = [self.value_schemas(shape, key) for shape in self._options if key in shape.declared()]
         else:
@@ -44,7 +44,7 @@ class ArgumentTypes:
         return {kind for schemas in options for shape in self.shapes.of_all(schemas) for kind in _types(shape)}
 
     def fits(self, key: str, value: str) -> bool:
-        """Whether some shape takes this JSON text for the argument."""
+        """Whether any shape of the schema accepts this JSON text for the argument."""
         declaring = [shape for shape in self._options if key in shape.declared()]
         return any(self._fits(shape, key, value) for shape in declaring or self._options)
 
@@ -62,7 +62,7 @@ class ArgumentTypes:
         return next(filter(self._is_valid, islice(_variations(nearest, readings), _MOST_SETS_TRIED)), nearest)
 
     def _fitting(self, shape: Shape, readings: Readings) -> dict[str, str]:
-        """The first reading that this shape takes, of each argument that has one."""
+        """For each argument, return the first of its readings that this shape accepts, if there is one."""
         fitting = {}
         for key, options in readings.items():
             if value := next((option for option in options if self._fits(shape, key, option)), None):
@@ -101,13 +101,13 @@ def _types(shape: Shape) -> set[str]:
 def _accepts(validator: Validator, text: str) -> bool:
     try:
         value = json.loads(text)
-    except ValueError:  # An integer of thousands of digits.
+    except ValueError:  # Python refuses an integer with thousands of digits.
         return False
     return validator.accepts(value)
 
 
 def _variations(chosen: dict[str, str], readings: Readings) -> Iterator[dict[str, str]]:
-    """The choice with one argument read another way, then with two, and so on."""
+    """Yield the chosen readings with one argument read another way, then with two, and so on."""
     others = [(key, value) for key, options in readings.items() for value in options if value != chosen[key]]
     for count in range(1, len(others) + 1):
         for changes in combinations(others, count):

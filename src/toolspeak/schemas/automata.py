@@ -67,7 +67,7 @@ class Dfa:
     accepting: frozenset[int]
 
     def step(self, state: int, character: str) -> int | None:
-        """The next state, or None if no match goes on with this character."""
+        """Return the next state, or None if no match can go on with this character."""
         code = ord(character)
         for characters, target in self.edges[state]:
             for low, high in characters:
@@ -76,7 +76,7 @@ class Dfa:
         return None
 
     def after(self, text: str) -> int | None:
-        """The state that this text leads to, or None if no match begins with it."""
+        """Return the state that this text leads to, or None if no match begins with it."""
         state: int | None = 0 if self.edges else None
         for character in text:
             if state is not None:
@@ -90,7 +90,7 @@ class Dfa:
 def explore(
     start: State, moves: Callable[[State], Iterable[tuple[CharSet, State]]], accepts: Callable[[State], bool]
 ) -> Dfa:
-    """The automaton of all states that `moves` reaches, less the dead ends."""
+    """Build the automaton of all states that `moves` reaches from `start`, without the dead ends."""
     states, numbers = [start], {start: 0}
     edges: list[dict[int, list[tuple[int, int]]]] = []
     sources: dict[int, list[int]] = defaultdict(list)
@@ -142,7 +142,10 @@ def intersect(first: Dfa, second: Dfa) -> Dfa:
 
 
 def complement(dfa: Dfa) -> Dfa:
-    """State -1 is where a text goes once it can no longer match."""
+    """Build the automaton of all other texts.
+
+    State -1 is where a text goes once it can no longer match the original.
+    """
 
     def moves(state: int) -> list[tuple[CharSet, int]]:
         edges = dfa.edges[state] if state >= 0 else ()

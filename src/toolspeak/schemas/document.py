@@ -1,4 +1,4 @@
-"""A client's schema, tidied once. The grammar, the typing of values, the check and the prompt all read this."""
+"""A client's schema in its normal form, which the grammar, the typing of values, the check and the prompt all read."""
 
 from functools import cached_property
 from hashlib import blake2b
@@ -22,7 +22,7 @@ class TidySchema:
         self.root = tidier.root
         self.left_out = tidier.left_out
         self.size = size
-        """That of the client's schema, in bytes."""
+        """The size of the client's schema, in bytes."""
         self._annotations = tidier.annotations
 
     @cached_property
@@ -34,7 +34,9 @@ class TidySchema:
         return ArgumentTypes(self.root, self.validator)
 
     def for_reading(self, schema: Schema) -> Any:
-        """A part of this schema as a model should see it: with its descriptions, and a lone type out of its list."""
+        """Return a part of this schema as a model should see it, with its descriptions, and with a single type not in a
+        list.
+        """
         if isinstance(schema, bool):
             return schema
         shown = {}
@@ -52,12 +54,15 @@ class TidySchema:
 
 
 def tidy(schema: Any) -> TidySchema:
-    """Agents send the same tools at every step, so recent results are kept."""
+    """Put a schema in its normal form. Agents send the same tools at every step, so recent results are cached."""
     return _tidied(schema, *digest(schema))
 
 
 def digest(schemas: object) -> tuple[bytes, int]:
-    """A key for caches, and the size in bytes. Schemas that are too large are refused here, before any work."""
+    """Return a cache key for schemas, and their size in bytes.
+
+    Schemas that are too large are refused before any work.
+    """
     try:
         encoded = msgspec.json.encode(schemas)
     except (TypeError, UnicodeEncodeError, RecursionError) as error:

@@ -36,7 +36,7 @@ class ElementTypes:
         return self._first_valid(objects, [self._types.root]) or self._object(root, Shape(()))
 
     def argument(self, element: Element) -> str:
-        """Its value, where the schema `has_one_shape`."""
+        """Return an argument's value as JSON. This is for a schema that `has_one_shape`."""
         return self._value(element, self._types.value_schemas(self._shapes[0], element.name))
 
     def _value(self, element: Element, schemas: Sequence[Schema]) -> str:
@@ -44,13 +44,16 @@ class ElementTypes:
         if key not in self._known:
             shapes = self._types.shapes.of_all(schemas)
             readings = [reading for shape in shapes for reading in self._readings(element, shape)]
-            # Where the schema allows both, text that spells another type is likelier to be one.
+            # If the schema allows both a string and another type, text that spells the other type probably is one.
             readings.sort(key=lambda reading: reading.startswith('"') == bool(element.text))
             self._known[key] = self._first_valid(readings, schemas) or next(self._readings(element, Shape(())))
         return self._known[key]
 
     def _first_valid(self, readings: list[str], schemas: Sequence[Schema]) -> str | None:
-        """If none is, the first, so that the check can say what is wrong."""
+        """Return the first reading that fits.
+
+        If none does, return the first, so that the check can say what is wrong.
+        """
         if len(readings) < 2:
             return next(iter(readings), None)
         return next((reading for reading in readings if self._types.accepts(schemas, reading)), readings[0])

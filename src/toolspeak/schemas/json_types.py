@@ -10,7 +10,7 @@ _BY_CLASS = ((dict, "object"), (list | tuple, "array"), (str, "string"), (bool, 
 
 
 def type_name(name: Any) -> str | None:
-    """A JSON type, from the ways in which schemas in the wild spell one."""
+    """Return the name of a JSON type, given any of the ways in which real schemas spell it."""
     lower = str(name).lower()
     return lower if lower in JSON_TYPES else _ALIASES.get(lower)
 

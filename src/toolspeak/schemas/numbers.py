@@ -25,7 +25,7 @@ class Bound(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def magnitudes(low: Bound | None, high: Bound | None, step: Decimal | None, integer: bool) -> Dfa:
-    """The unsigned numbers between the bounds that are multiples of `step`."""
+    """Build the automaton of the unsigned numbers between the bounds that are multiples of `step`."""
     if high and high.value < 0:
         return NOTHING
     dfa, _ = pattern_automaton(r"^(0|[1-9]\d*)$" if integer else r"^(0|[1-9]\d*)(\.\d+)?$")
@@ -44,7 +44,11 @@ def _walk(start: State, step: Callable[[State, str], State | None], accepts: Cal
 
 
 def _compared(bound: Bound, side: int) -> Dfa:
-    """The state is the part being read, the digits read of it, and how they compare with the bound's so far."""
+    """Build the automaton of the numbers on one side of a bound.
+
+    A state holds the part of the number being read, the count of its digits, and how they compare with the bound's so
+    far.
+    """
     whole, _, fraction = format(bound.value.copy_abs(), "f").partition(".")
     fraction = fraction.rstrip("0")
 
@@ -66,7 +70,7 @@ def _compared(bound: Bound, side: int) -> Dfa:
         return ("settled", 0, so_far) if so_far else ("fraction", places, 0)
 
     def at_the_point(read: int, so_far: int) -> int:
-        """With fewer digits before the point a number is smaller, whatever they are."""
+        """Compare at the decimal point. A number with fewer digits before the point is smaller, whatever they are."""
         return -1 if read < len(whole) else so_far
 
     def accepts(state: tuple[str, int, int]) -> bool:
@@ -74,14 +78,17 @@ def _compared(bound: Bound, side: int) -> Dfa:
         if part == "whole":
             so_far, read = at_the_point(read, so_far), 0
         if so_far == 0 and read < len(fraction):
-            so_far = -1  # The bound has more digits, and its last is not 0.
+            so_far = -1  # The bound has more digits, and the last of them is not 0.
         return so_far == side or (so_far == 0 and not bound.exclusive)
 
     return _walk(("whole", 0, 0), step, accepts)
 
 
 def _multiples(unit: Decimal, integer: bool) -> Dfa:
-    """The state is the remainder, and the decimal places read, or -1 before the point."""
+    """Build the automaton of the multiples of `unit`.
+
+    A state holds the remainder and the number of decimal places read, which is -1 before the point.
+    """
     places = 0 if integer else len(format(unit, "f").partition(".")[2].rstrip("0"))
     modulus = (Fraction(unit) * 10**places).numerator
 

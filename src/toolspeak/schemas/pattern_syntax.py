@@ -55,7 +55,7 @@ _MAX_DEPTH = 40
 
 
 class PatternParser:
-    """What an automaton cannot express is read as something that matches more, and `exact` becomes false."""
+    """Parses one pattern. What an automaton cannot express is read as something wider, and `exact` becomes false."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -155,7 +155,7 @@ class PatternParser:
         if control := self._take(r"c([A-Za-z])"):
             return characters_of(chr(ord(control[1]) % 32))
         if category := self._take(r"([pP])\{([LMNPSZC][a-z]?)\}"):
-            # Exact within ASCII; the rest of a category runs to hundreds of ranges.
+            # This is exact only within ASCII, because the rest of a Unicode category has hundreds of ranges.
             self.exact = False
             inside = category[1] == "p"
             members = (c for c in map(chr, range(0x80)) if unicodedata.category(c).startswith(category[2]) == inside)

@@ -31,7 +31,7 @@ _START, _MATCHED = 0, 1
 
 @lru_cache(maxsize=512)
 def pattern_automaton(pattern: str) -> tuple[Dfa, bool]:
-    """The automaton, and whether it is exact. One that is not admits more than the pattern, never less."""
+    """Return a pattern's automaton and whether it is exact. An inexact one admits more than the pattern, never less."""
     parser = PatternParser(pattern)
     try:
         node = parser.parse()
@@ -54,7 +54,7 @@ def pattern_automaton(pattern: str) -> tuple[Dfa, bool]:
 
 
 def automaton_of(pattern: str) -> Dfa:
-    """The texts that a pattern of our own matches from end to end."""
+    """Return the automaton of the texts that one of toolspeak's own patterns matches from start to end."""
     dfa, exact = pattern_automaton(f"^(?:{pattern})$")
     assert exact, pattern
     return dfa

@@ -25,12 +25,12 @@ def can_lose_progress(dfa: Dfa) -> bool:
 
 
 def free_to_give_up(dfa: Dfa) -> Dfa:
-    """A string may also end unmatched, once enough of it has made no progress."""
+    """Return an automaton in which a string may also end unmatched, once enough of it has made no progress."""
     return _counting_idle_moves(dfa, BEFORE_GIVING_UP, give_up=True)
 
 
 def driven_to_a_match(dfa: Dfa) -> Dfa:
-    """Once enough of a string has made no progress, it can only go toward a match."""
+    """Return an automaton in which a string can only move toward a match, once enough of it has made no progress."""
     return _counting_idle_moves(dfa, BEFORE_BEING_DRIVEN, give_up=False)
 
 

@@ -18,7 +18,7 @@ _STRUCTURAL = {"$ref", "$defs", "allOf", "anyOf", "oneOf"}
 
 @dataclass(frozen=True)
 class Shape:
-    """Schemas that a value must fit all at once, read as one."""
+    """Several schemas that a value must all fit, which are read as one."""
 
     parts: tuple[dict[str, Any], ...]
 
@@ -42,7 +42,7 @@ class Shape:
         return [name for name in allowed if name != "integer" or "number" not in allowed]
 
     def constants(self) -> list[Any] | None:
-        """The values that one `const` or `enum` lists; other keywords may still rule some out."""
+        """Return the values that a `const` or `enum` lists. Other keywords may still rule some of them out."""
         lists: list[list[Any]] = [[value] for value in self.every("const")] + self.every("enum")
         return lists[0] if lists else None
 
@@ -50,7 +50,7 @@ class Shape:
         return max(self.every(f"min{what}"), default=0), min(self.every(f"max{what}"), default=None)
 
     def bounds(self) -> tuple[Bound | None, Bound | None]:
-        """The tightest at each end. Of two at the same value, that is the exclusive one."""
+        """Return the tightest lower and upper bounds. Of two bounds at the same value, the exclusive one is tighter."""
         lows = [*self._bounds("minimum", False), *self._bounds("exclusiveMinimum", True)]
         highs = [*self._bounds("exclusiveMaximum", True), *self._bounds("maximum", False)]
         return max(lows, default=None), min(highs, key=lambda bound: bound.value, default=None)
@@ -71,7 +71,7 @@ class Shape:
         ]
 
     def value_schemas(self, key: str | None, patterns_matched: Collection[str] = ()) -> list[Schema]:
-        """What applies to the value of this key of an object. None stands for any key that is not declared."""
+        """Return the schemas for the value of this key of an object. None stands for any key that is not declared."""
         checkpoint()
         schemas: list[Schema] = []
         for part in self.parts:

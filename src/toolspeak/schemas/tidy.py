@@ -51,9 +51,9 @@ _MAX_EXPANSION = 2000
 class Tidier:
     def __init__(self, schema: Any) -> None:
         self.left_out: list[str] = []
-        """The keywords that were malformed."""
+        """The keywords that were dropped because they were malformed."""
         self.annotations: dict[int, dict[str, Any]] = {}
-        """Descriptions and the like, by the id of their tidy schema. Only the prompt has a use for them."""
+        """Descriptions and similar keywords, by the id of their tidied schema. Only the prompt uses them."""
         self._original = schema
         self._targets: list[tuple[str, Any]] = []
         self._names: dict[int, str] = {}
@@ -93,7 +93,7 @@ class Tidier:
         return result
 
     def _keyword(self, keyword: str, value: Any, depth: int) -> Any:
-        """The tidy value, or None if it is malformed."""
+        """Return a keyword's value in its normal form, or None if the value is malformed."""
         match keyword, value:
             case "type", _:
                 names = [type_name(name) for name in (value if isinstance(value, list) else [value])]
@@ -129,7 +129,7 @@ class Tidier:
         if not isinstance(target, dict | bool):
             return None
         if id(target) not in self._names:
-            # The model may be shown this name, so it is the author's where that can be.
+            # The model may be shown this name, so the author's own name is kept where possible.
             name = re.sub(r"[^A-Za-z0-9_]", "", fragment.rpartition("/")[2])[:64] or "root"
             if name in self._taken:
                 name += f"-{len(self._taken)}"
@@ -139,7 +139,7 @@ class Tidier:
         return REFERENCE_PREFIX + self._names[id(target)]
 
     def _by_name(self, name: str) -> Any:
-        """The part of this schema with that `$id` or anchor. Nothing outside the schema is ever looked at."""
+        """Find the part of this schema with that `$id` or anchor. Nothing outside the schema is ever looked at."""
         if self._anchors is None:
             self._anchors = _anchors(self._original)
         return self._anchors.get(name)
@@ -171,7 +171,7 @@ class Tidier:
 
 
 def parts_in_place(schema: dict[str, Any]) -> list[Schema]:
-    """The parts of a tidy schema that apply to the same value as it does."""
+    """Return the parts of a tidied schema that apply to the same value as the schema itself."""
     parts = [part for keyword in _COMBINATIONS for part in schema.get(keyword, ())]
     parts += [schema[keyword] for keyword in _IN_PLACE if keyword in schema]
     return [*parts, *schema.get("dependentSchemas", {}).values()]
@@ -194,7 +194,7 @@ def _modernised(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _number(keyword: str, value: Any) -> int | float | None:
-    """The value of a keyword that takes a number, if it is one that makes sense there."""
+    """Return the value of a keyword that takes a number, or None if the number makes no sense there."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < math.inf:
         return None
     if keyword in _COUNTS and 0 <= value < 2**63 and value == int(value):

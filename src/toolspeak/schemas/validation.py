@@ -27,7 +27,10 @@ Validation = jsonschema_rs.Draft202012Validator
 
 class _Fault(NamedTuple):
     why: str | tuple[Validation, Any]
-    """Words, or what can find them. Most faults are those of a union's other options, and are never told."""
+    """A message, or a validator and a value that can produce one.
+
+    Most faults are in a union's other options and are never reported, so their messages are not worked out.
+    """
     place: tuple[str | int, ...] = ()
 
 
@@ -38,7 +41,7 @@ class _Extent(NamedTuple):
 
 _LARGE = _Extent(float("inf"))
 _Walk = Generator[tuple[Schema, Any], _Fault | None, Any]
-"""Yields a schema and a value, and is sent the fault, if there is one."""
+"""A step of the walk yields a schema and a value to check, and is sent their fault, or None if the value fits."""
 
 
 class Validator:
@@ -88,7 +91,7 @@ class Validator:
         return fault
 
     def _judged(self, schema: dict[str, Any], value: Any) -> _Fault | None:
-        """By all of a small schema, or by those keywords of a large one that hold no schemas."""
+        """Check a value against a whole small schema, or the keywords of a large one that hold no subschemas."""
         if (validation := self._validations.get(id(schema))) is None:
             needed = {name: self._definitions[name] for name in self._extent(schema).definitions}
             own = schema if self._is_small(schema) else {k: v for k, v in schema.items() if k not in _WALKED}
@@ -102,7 +105,7 @@ class Validator:
         if isinstance(schema, bool):
             return _Extent(1)
         if id(schema) not in self._extents:
-            self._extents[id(schema)] = _LARGE  # As it is if it leads back to itself.
+            self._extents[id(schema)] = _LARGE  # A schema that refers back to itself counts as large.
             names = {schema["$ref"].removeprefix(REFERENCE_PREFIX)} if "$ref" in schema else set()
             parts: float = 1
             for part in (*(self._definitions[name] for name in names), *_parts_of(schema)):
@@ -116,7 +119,7 @@ class Validator:
 
     def _walk(self, schema: dict[str, Any], value: Any) -> _Walk:
         if not schema.keys() <= _WALKED:
-            # The validator copies what it is given.
+            # The validator copies its input, so it is given an empty shell of the value where that is enough.
             is_enough = _LOOK_INSIDE.isdisjoint(schema) and isinstance(value, dict | list)
             hollow = (dict.fromkeys(value) if isinstance(value, dict) else [None] * len(value)) if is_enough else value
             if (fault := self._judged(schema, hollow)) and isinstance(fault.why, tuple):
@@ -134,7 +137,10 @@ class Validator:
         )
 
     def _children(self, schema: dict[str, Any], value: Any) -> list[tuple[Any, Schema]]:
-        """Each key or index with each schema for it. Small ones come first, so a wrong tag ends an option early."""
+        """Pair each key or index with each of its schemas.
+
+        Small ones come first, so that a wrong tag ends an option early.
+        """
         children: list[tuple[Any, Schema]] = []
         if isinstance(value, list):
             children += zip(range(len(value)), schema.get("prefixItems", ()), strict=False)
@@ -152,7 +158,7 @@ class Validator:
         return children
 
     def _binding(self, schema: dict[str, Any], value: Any) -> _Walk:
-        """The other schemas that this same value must fit."""
+        """Return the other schemas that this same value must fit."""
         parts = list(schema.get("allOf", ()))
         if "$ref" in schema:
             parts.append(self._definitions[schema["$ref"].removeprefix(REFERENCE_PREFIX)])
@@ -180,7 +186,7 @@ class Validator:
         return None
 
     def _evaluated(self, schema: dict[str, Any], value: Any) -> _Walk:
-        """The keys or indexes that the schema has a say on, leaving out its own keyword for the rest."""
+        """Return the keys or indexes that the schema evaluates, not counting its own `unevaluated` keyword."""
         keys = {key for key, _ in self._children(schema, value)}
         if isinstance(value, list) and "contains" in schema:
             keys |= yield from _contained(schema, value)
@@ -207,7 +213,7 @@ def _choice(schema: dict[str, Any], keyword: str, value: Any) -> _Walk:
             fitting += 1
     if fitting or not faults:
         return _Fault("it fits more than one of the options") if fitting > 1 else None
-    # The options that were not meant fail alike, at the tag.
+    # The options that the model did not mean all fail at the tag, so the one that fails elsewhere was meant.
     places = Counter(fault.place[:1] for fault in faults)
     if unlike := [fault for fault in faults if places[fault.place[:1]] == 1]:
         return max(unlike, key=lambda fault: len(fault.place))
@@ -246,7 +252,7 @@ def _validation(schema: dict[str, Any]) -> Validation:
 def _is_valid(validation: Validation, value: Any) -> bool:
     try:
         return validation.is_valid(value)
-    except ValueError:  # A lone surrogate, which the validator cannot take in.
+    except ValueError:  # The validator cannot take a lone surrogate.
         return False
 
 

@@ -186,7 +186,7 @@ async def _body_of(request: web.Request) -> dict[str, Any]:
 
 
 def _client_of(request: web.Request) -> str:
-    """The first product of its User-Agent, without the version."""
+    """Return the client's name, which is the first product in its User-Agent, without the version."""
     return well_formed(request.headers.get("User-Agent", "").partition("/")[0][:40])
 
 
@@ -195,5 +195,5 @@ def _is_long(request: web.Request) -> bool:
 
 
 async def _in_a_thread_if(is_long: bool, read: Callable[[], T]) -> T:
-    """Going to a thread and back costs more than reading a short body."""
+    """Read in a thread only if the work is long, because going to a thread and back costs more than a short read."""
     return await in_a_thread(read) if is_long else read()

@@ -27,7 +27,9 @@ class Guards:
     allowed_origins: Collection[str] = ()
 
     def check_browser(self, request: web.Request) -> None:
-        """A page can reach a local port in two ways: from its own origin, or by pointing its own name at us."""
+        """Refuse requests from foreign web pages, which can reach a local port from their own origin or by DNS
+        rebinding.
+        """
         host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
         name = _host_name(f"http://{host}")
         if host and not (_is_address(name) or name in ("localhost", self.own_host.lower()) or self._allows(name)):
@@ -68,11 +70,11 @@ def _is_address(name: str) -> bool:
 
 
 OF_ANY_SITE = ("*", "null")
-"""Any page can give itself the origin `null`."""
+"""These origins stand for every site, since any page can give itself the origin `null`."""
 
 
 def read_origin(text: str) -> str:
-    """As a browser would send it."""
+    """Check an origin, and return it in the form in which a browser would send it."""
     if text in OF_ANY_SITE:
         return text
     try:

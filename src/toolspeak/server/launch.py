@@ -19,7 +19,7 @@ from toolspeak.server.streaming import Timeouts
 if sys.platform == "win32":
     from asyncio import new_event_loop
 else:
-    # Waking for each token is most of the gateway's work.
+    # Waking up for each token is most of the gateway's work, and uvloop does that faster.
     from uvloop import new_event_loop
 
 log = logging.getLogger("toolspeak")

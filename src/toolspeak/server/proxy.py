@@ -1,4 +1,4 @@
-"""The engine's own routes that only read or generate, which are passed on as they are."""
+"""Passes requests on, unchanged, to those of the engine's own routes that only read or generate."""
 
 import asyncio
 

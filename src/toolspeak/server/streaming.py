@@ -25,7 +25,7 @@ _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 @dataclass(frozen=True)
 class Timeouts:
-    """In seconds."""
+    """The gateway's waiting times, all in seconds."""
 
     keep_alive: float = 5
     stream_headers: float = 60

@@ -25,7 +25,7 @@ class Call(Part, frozen=True):
     head: LabelHead | MemberHead | NameHead
     arguments: JsonArguments | TagArguments | PythonArguments | QuotedArguments | NestedArguments = JsonArguments()
     closer: str = ""
-    """A call that has none is whole when its arguments are."""
+    """The marker that ends the call. A call that has none is whole as soon as its arguments are."""
 
     def check(self) -> None:
         if isinstance(self.head, MemberHead):
@@ -40,7 +40,7 @@ class Call(Part, frozen=True):
 
     @cached_property
     def end(self) -> str:
-        """The closer without its layout."""
+        """The closer without the whitespace around it."""
         return self.closer.strip()
 
     @cached_property
@@ -65,7 +65,7 @@ class Call(Part, frozen=True):
 
     @cached_property
     def bare_beginning(self) -> str:
-        """The same where not even a list's marker comes before."""
+        """A regular expression like `beginning`, for a call that has no marker before it at all."""
         return self.beginning if isinstance(self.head, LabelHead) else self.head.bare_beginning(self.arguments)
 
     def frame(self, list_closers: tuple[str, ...]) -> Frame:
@@ -78,7 +78,7 @@ class Call(Part, frozen=True):
         return call
 
     def rule(self, rules: Rules, arguments: Mapping[str, str]) -> Symbols:
-        """From just after the opener. `arguments` has the rule for those of each tool."""
+        """Make the grammar of a call from just after its opener. `arguments` has the rule for each tool's arguments."""
         return *self.head.rule(rules, self.arguments, self.end, arguments), *spaced(self.end)
 
     def write(self, name: str, arguments: str, index: int = 0) -> str:

@@ -20,7 +20,7 @@ class CallList(Part, frozen=True):
     bracketed: bool = False
     """The calls stand in square brackets, with commas between them."""
     between: str = ""
-    """The layout between calls."""
+    """The whitespace that the model writes between calls."""
     wraps_each: bool = False
     """Each call is written in a list of its own."""
     other_openers: tuple[str, ...] = ()
@@ -51,12 +51,12 @@ class CallList(Part, frozen=True):
         return stripped(self.closer, *self.other_closers)
 
     def beginning(self, call: Call) -> str:
-        """A regular expression for an opener and the opener of a call, which together always begin a call."""
+        """Return a regular expression for the list's opener followed by a call's, which always begin a call."""
         bracket = rf"(?:\[{LAYOUT})?" if self.bracketed else ""
         return any_of(self.openers) + LAYOUT + bracket + (re.escape(call.opener) or call.beginning)
 
     def bare_beginning(self, call: Call) -> str:
-        """A regular expression for what begins calls that have no marker at all."""
+        """Return a regular expression for the beginning of calls that have no marker at all."""
         return LAYOUT + (rf"\[{LAYOUT}" if self.bracketed else "") + call.bare_beginning
 
     def write(self, calls: Sequence[str]) -> str:
@@ -76,18 +76,20 @@ class CallList(Part, frozen=True):
         return (GAP, '"["', GAP) if self.bracketed else (GAP,)
 
     def between_rule(self) -> Symbols:
-        """After the gap that follows a call."""
+        """Return the grammar of what separates two calls, apart from whitespace."""
         return ('","', GAP) if self.bracketed else ()
 
     def closing_rule(self, rules: Rules) -> Symbols:
-        """After the gap that follows a call. Empty if nothing closes the list."""
+        """Return the grammar of the list's end, after any whitespace. It is empty if nothing closes the list."""
         closer = (rules.literals(dict.fromkeys(self.closers, ())),) if self.closers else ()
         if not self.bracketed:
             return closer
         return (literal("]"), *((GAP, *closer) if closer else ()))
 
     def rest_rule(self, rules: Rules, call: Call, parallel: bool, then: Symbols, may_end: bool) -> str:
-        """What may follow a call in a list: another, the list's end and `then` more, or the end of the turn."""
+        """Make the rule for what may follow a call in a list: another call, the list's end and `then`, or the turn's
+        end.
+        """
         rest = rules.reserve()
         options = [(*self.closing_rule(rules), *then)]
         if parallel:

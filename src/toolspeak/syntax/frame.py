@@ -1,4 +1,4 @@
-"""What a call's head and its arguments know of each other, and of the end of the call."""
+"""The interface between a call's head and its arguments, and the reading of the call's closer."""
 
 from typing import NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from toolspeak.syntax.part import Part
 
 
 class Frame(NamedTuple):
-    """What stands around the arguments."""
+    """The markup that stands around a call's arguments."""
 
     head: Label | None
     closer: str
@@ -22,19 +22,19 @@ class Frame(NamedTuple):
 
 
 class Dialect(Protocol):
-    """The arguments, as a head sees them."""
+    """What a call's head needs from the dialect of its arguments."""
 
     @property
     def openings(self) -> tuple[str, ...]:
-        """What they can begin with."""
+        """The texts that the arguments can begin with."""
 
     @property
     def beginning(self) -> str:
-        """A regular expression for as much of them as tells them from prose."""
+        """A regular expression for as much of the arguments as is needed to tell them from prose."""
 
     @property
     def has_opener(self) -> bool:
-        """Whether they begin with a marker of their own, which tells them from another dialect."""
+        """Whether the arguments begin with a marker of their own, which tells them from those of another dialect."""
 
     def read(self, context: CallContext, frame: Frame, name: str) -> Step[str]:
         """Read up to the call's closer, and return one JSON object."""
@@ -44,7 +44,7 @@ class Dialect(Protocol):
 
 
 def close(closer: str, context: CallContext, followers: tuple[str, ...] = ()) -> Step[None]:
-    """Read a closer, or see that it is missing although what it closes is over."""
+    """Read a closer. If it is missing although the call is plainly over, note that as a repair."""
     scanner = context.scanner
     yield from json_text.skip_surplus_braces(context)
     if not closer:
@@ -81,6 +81,6 @@ class DialectPart(Part, frozen=True):
         return False
 
     def begin_despite_a_slip(self, context: CallContext, frame: Frame, name: str) -> Step[bool]:
-        """Without a label for each key, nothing makes the meaning of a slip certain."""
+        """Only a dialect with a label for each key can be sure what a slip means, so the others accept none."""
         yield from ()
         return False

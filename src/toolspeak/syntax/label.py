@@ -18,11 +18,11 @@ from toolspeak.schemas.automata import Dfa
 from toolspeak.schemas.patterns import automaton_of
 
 Escapes = tuple[tuple[str, str], ...]
-"""Characters of a name with their spellings, in the order in which they are encoded."""
+"""Pairs of a character and its escaped spelling in a name, in the order in which they are applied."""
 
 LAYOUT = r"[ \t\r\n]*"
 NAME = r"[\w.:/-]+"
-"""A tool's name where no marker opens it."""
+"""The pattern of a tool's name where no marker comes before it."""
 
 _SLOT = re.compile(r"\{([a-z]+)\}")
 _ATTRIBUTE = re.compile(r'([\w-]+)="\{([a-z]+)\}"')
@@ -39,12 +39,12 @@ def slots_of(pattern: str) -> list[str]:
 
 
 def fill(pattern: str, **values: object) -> str:
-    """Values are text, even those that look like a slot."""
+    """Fill a pattern's slots. A value that itself looks like a slot stays as it is."""
     return _SLOT.sub(lambda slot: str(values.get(slot[1], slot[0])), pattern)
 
 
 def pattern_fault(pattern: str, allowed: tuple[str, ...]) -> str:
-    """Why this pattern could not be read, if it could not."""
+    """Say why a pattern could not be used for reading, if it could not."""
     literals, slots = _SLOT.split(pattern)[::2], slots_of(pattern)
     if unknown := [slot for slot in slots if slot not in allowed]:
         return f"has the slot {{{unknown[0]}}}, which is none of {', '.join(allowed)}"
@@ -81,7 +81,7 @@ class Label:
 
     @property
     def markers(self) -> tuple[str, ...]:
-        """One character is too common to count as a marker."""
+        """The label's markers. A single character is too common in text to count as one."""
         between = () if len(self._attributes) > 1 else self._between
         return self.opener, *(text for text in (*between, self.end) if len(text) > 1)
 
@@ -91,7 +91,7 @@ class Label:
 
     @property
     def starts_with_its_name(self) -> bool:
-        """The opener is a whole marker, and not the first half of a tag."""
+        """Whether the name follows an opener that is a whole marker, and not the first half of a tag."""
         return not self._attributes and len(self.end) != 1
 
     # Reading.
@@ -106,11 +106,11 @@ class Label:
 
     @cached_property
     def unended(self) -> Dfa:
-        """The label with a line's end in place of its last character."""
+        """The automaton of this label with a line end in place of its last character, a slip that models make."""
         return automaton_of(rf"{self._up_to_the_end}{re.escape(self.end[:-1])}[ \t\r]*\n")
 
     def fields(self, text: str) -> dict[str, str]:
-        """What is in the slots of a label that either automaton matched."""
+        """Return what is in the slots of a label that `automaton` or `unended` has matched."""
         if len(self._attributes) > 1:
             written = dict(reversed(_WRITTEN_ATTRIBUTE.findall(text)))
             found = {slot: written[name] for slot, name in self._attributes.items() if name in written}
@@ -151,9 +151,9 @@ class Label:
         return name
 
     def around_name(self, inside: str, padded: bool = False) -> tuple[Symbols, Symbols]:
-        """What the grammar has between the opener and the name, and from there to the end.
+        """Return the grammar between the opener and the name, and the grammar from the name to the label's end.
 
-        `inside` is this label's, with any of its slots but the name filled in.
+        `inside` is the inside of this label's pattern, in which slots other than the name may have been filled.
         """
         before, _, after = inside.partition("{name}")
         lead = (GAP,) if padded or before != before.lstrip() else ()

@@ -10,10 +10,10 @@ from toolspeak.errors import DescriptionError
 
 
 class Part(Struct, frozen=True, dict=True, cache_hash=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Checked when it is built, whether from Python or from a file."""
+    """One part of a format's description. It is checked when it is built, whether from Python or from a file."""
 
     longest_text: ClassVar[int] = 200
-    """Each character of a marker is a state of the grammar."""
+    """Markers are limited in length, because each of their characters is a state of the grammar."""
 
     def __post_init__(self) -> None:
         for name, kind in _field_types(type(self)).items():
@@ -26,14 +26,14 @@ class Part(Struct, frozen=True, dict=True, cache_hash=True, omit_defaults=True, 
         self.check()
 
     def check(self) -> None:
-        """Refuse what the types allow but no reader could follow."""
+        """Refuse values that the field types allow but that no reader could follow."""
 
     def require(self, field: str, holds: object, rule: str) -> None:
         if not holds:
             raise DescriptionError(f"{type(self).__name__}.{field} {rule}")
 
     def require_markers(self, *fields: str) -> None:
-        """Each field is a marker, or a list of markers."""
+        """Require each of these fields to be a marker or a list of markers."""
         for field in fields:
             value = getattr(self, field)
             texts = [value] if isinstance(value, str) else value
@@ -52,12 +52,12 @@ def _texts_in(value: object) -> list[str]:
 
 
 def stripped(*texts: str) -> tuple[str, ...]:
-    """The markers in these texts: without their layout, each once, and none that is empty."""
+    """Return the markers in these texts without their surrounding whitespace, leaving out empty ones and repeats."""
     return tuple(dict.fromkeys(filter(None, map(str.strip, texts))))
 
 
 def adjoined(*markup: str) -> str:
-    """Markers that end and begin with a word, as `assistant` and `to=user` do, get a space between them."""
+    """Join markers, with a space between any two words that would touch, such as `assistant` and `to=user`."""
     text = ""
     for part in markup:
         text += " " + part if text[-1:].isalnum() and part[:1].isalnum() else part

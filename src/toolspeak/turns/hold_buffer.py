@@ -15,7 +15,7 @@ class HoldBuffer:
     def __init__(self, holds_answer: bool) -> None:
         self.held: list[TextDelta | CallEvent] = []
         self.until_checked = False
-        """Nothing more passes until the turn has ended."""
+        """Once this is set, nothing more passes until the turn has been reviewed."""
         self._holds_answer = holds_answer
         self._draft_length = 0
 
@@ -41,7 +41,7 @@ class HoldBuffer:
         return text
 
     def release(self) -> list[TextDelta]:
-        """All the held text."""
+        """Return all the held text, and drop the held calls."""
         held, self.held, self._draft_length = self.held, [], 0
         return [event for event in held if not isinstance(event, CallEvent)]
 

@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions."""
+"""Encodes the reply to a Chat Completions request."""
 
 import time
 from typing import Any, assert_never
@@ -103,7 +103,10 @@ class ChatReply:
         return b'%b,"choices":[{"index":0,"delta":%b,"finish_reason":null}]}\n\n' % (self._chunk_start, encode(delta))
 
     def _with_a_slot(self, field: str) -> bytes:
-        """Nearly every chunk is one of two, which differ only in their text."""
+        """Encode a chunk once, with a slot for its text.
+
+        Nearly all chunks are reasoning or content, and differ only in that.
+        """
         before, _, after = self._delta({field: ""}).replace(b"%", b"%%").rpartition(b'""')
         return before + b"%b" + after
 

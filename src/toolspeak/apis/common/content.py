@@ -14,7 +14,7 @@ from toolspeak.json_codec import as_text
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _ADDRESS = re.compile(r"[^:.\\]{0,300}[:.\\]")
-# Clients mislabel images, so the bytes decide.
+# Clients mislabel images, so an image's type is taken from its first bytes.
 _SIGNATURES = {
     "image/png": re.compile(rb"\x89PNG"),
     "image/jpeg": re.compile(rb"\xff\xd8"),
@@ -45,14 +45,14 @@ def content_of(content: Any, notes: list[Diagnostic]) -> Content:
 
 
 def text_of(content: Any, notes: list[Diagnostic]) -> str:
-    """For an assistant's message, where no template has a place for an image."""
+    """Read content as plain text. This is for assistant messages, where no template has a place for an image."""
     parts = content_of(content, notes)
     texts = on_lines(part if isinstance(part, str) else _left_out("image", notes) for part in parts)
     return "".join(map(str, texts))
 
 
 def on_lines(parts: Iterable[ContentPart]) -> Content:
-    """With a line end between texts that would run together."""
+    """Put a line end between texts that would otherwise run together."""
     content: list[ContentPart] = []
     for part in parts:
         if content and isinstance(content[-1], str) and isinstance(part, str) and would_run_together(content[-1], part):
@@ -110,7 +110,7 @@ def _document(file: dict[str, Any], kind: str, notes: list[Diagnostic]) -> Itera
 
 
 def _decoded(data: str) -> bytes:
-    """Base64, bare or in a data URL."""
+    """Decode base64, whether it is bare or in a data URL."""
     header = _DATA_URL.match(data)
     try:
         return a2b_base64(data[header.end() if header else 0 :] + "==") if header or not _ADDRESS.match(data) else b""

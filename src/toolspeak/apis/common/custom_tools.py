@@ -9,7 +9,7 @@ from toolspeak.text import well_formed
 
 _OPENING = re.compile(r'\{\s*"input"\s*:\s*"')
 _HIGH = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
-# The first half of a pair of escapes waits until what follows it is known.
+# The first half of a surrogate pair is held back until what follows it is known.
 _CHARACTERS = re.compile(
     rf'(?:[^"\\]+|\\[^u]|{_HIGH}(?:\\u[dD][c-fC-F]..|(?=[^\\]|\\[^u]|\\u....))|(?!{_HIGH})\\u....)*+'
 )
@@ -39,7 +39,10 @@ def custom_input(arguments: str) -> str:
 
 
 class InputStream:
-    """The input, from pieces of the arguments. It gives nothing unless they begin with the input."""
+    """Extracts a custom tool's input from pieces of the call's arguments.
+
+    It yields nothing unless `input` comes first.
+    """
 
     def __init__(self) -> None:
         self._unread = ""

@@ -17,17 +17,17 @@ Alternatives = Annotated[int, Meta(ge=0, le=100)]
 _Bias = Annotated[float, Meta(ge=-1e9, le=1e9)] | bool
 
 _BAN = -1000.0
-"""Not infinite: llama-server aborts if a grammar allows only tokens that are banned outright."""
+"""The bias that bans a token. It is finite, because llama-server aborts if a grammar allows only banned tokens."""
 _RANDOM_SEED = 2**32 - 1
 _LEAST_REPETITION_PENALTY = 0.01
-"""Logits are divided by it, and llama-server aborts when one overflows."""
+"""Logits are divided by the penalty, and llama-server aborts when one overflows."""
 
 
 _LABELS = {
     *("model", "user", "metadata", "client_metadata", "safety_identifier", "service_tier"),
     *("prompt_cache_key", "prompt_cache_retention", "cache_control", "store"),
 }
-"""These say who asks or what may be kept, and have no bearing on the turn."""
+"""These fields say who is asking or what may be stored, and have no effect on the turn."""
 _AS_IT_IS: dict[str, tuple[Any, ...]] = {
     "reasoning_format": ("auto", "deepseek"),
     "parse_tool_calls": (True,),
@@ -37,7 +37,7 @@ _AS_IT_IS: dict[str, tuple[Any, ...]] = {
     "continue_final_message": (True,),
     "truncation": ("disabled",),
 }
-"""Values that ask for what toolspeak does anyway."""
+"""These values ask for what toolspeak does anyway, so they need no diagnostic."""
 _OTHER_CONSTRAINTS = ("regex", "choice", "structural_tag", "guided_regex", "guided_choice")
 
 
@@ -84,7 +84,10 @@ class CommonBody(Struct, kw_only=True):
 
 
 def with_common_fields(request: Request, body: CommonBody, decoded: dict[str, Any], effort: Any = None) -> Request:
-    """The request, which has what its own API says, completed. `effort` is a hint in a field of that API's."""
+    """Complete a request with the fields that all APIs share.
+
+    `effort` is a thinking hint from a field of the API's own.
+    """
     for name in ("n", "n_cmpl"):
         if (count := getattr(body, name)) not in (None, 1):
             raise RequestError(f"{name} is {count}, but toolspeak returns one choice; send one request for each")

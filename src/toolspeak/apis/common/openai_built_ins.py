@@ -15,11 +15,11 @@ Fields = dict[str, Any]
 @dataclass(frozen=True)
 class BuiltIn:
     function: Callable[[Fields], Fields]
-    """From the client's tool object to a description and parameters."""
+    """Makes a function's description and parameters from the client's tool object."""
     item: Callable[[str], Fields]
-    """From a call's arguments to the fields of its item. Raises `msgspec.DecodeError` if they do not make one."""
+    """Makes the fields of a call's item from its arguments. It raises `msgspec.DecodeError` if they do not fit."""
     field: str
-    """Where the item has the arguments."""
+    """The field of the item that holds the arguments."""
 
 
 class _Operation(Struct):
@@ -98,7 +98,10 @@ def _tool_search(tool: Fields) -> Fields:
 
 
 def _as(shape: type[Struct], field: str, arguments: str) -> Fields:
-    """A model that has seen these items may write their outer key too."""
+    """Convert arguments to an item's field.
+
+    A model that has seen such items may wrap its arguments in the field's name.
+    """
     outer = msgspec.json.decode(arguments, type=dict[str, Raw])
     return structs.asdict(msgspec.json.decode(outer.get(field, arguments), type=shape))
 
@@ -134,7 +137,7 @@ def runs_on_the_client(tool: Fields) -> bool:
 
 
 def replayed_arguments(kind: str, item: Fields) -> str:
-    """Without what the item has and the model did not write."""
+    """Return a replayed item's arguments, without the fields that the model did not write."""
     given = item.get(BUILT_INS[kind].field)
     if isinstance(given, dict) and kind != "tool_search":
         given = {key: value for key, value in given.items() if value is not None and (key, value) != ("type", "exec")}

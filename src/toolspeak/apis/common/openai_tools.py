@@ -1,4 +1,4 @@
-"""OpenAI's kinds of tool, as the plain functions that models know, and back."""
+"""Translates OpenAI's kinds of tool to the plain functions that models know, and their calls back again."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -54,9 +54,9 @@ class ToolSet:
         return name in self._origins and self._origins[name].kind == "custom"
 
     def item(self, call: ToolCall) -> dict[str, Any]:
-        """The fields of a call's item in Responses."""
+        """Return the fields of a call's item in the Responses API."""
         origin = self._origins.get(call.name) or _Origin("function", call.name)
-        # Arguments that make no such item go out as a function's, so that nothing is invented and nothing lost.
+        # Arguments that do not make such an item go out as a function call, so that nothing is invented or lost.
         with suppress(msgspec.DecodeError):
             if origin.kind in BUILT_INS:
                 return {
@@ -92,7 +92,7 @@ class ToolSet:
         raise RequestError(f"tool_choice must be 'auto', 'none', 'required' or a named function, not {as_text(choice)}")
 
     def _names_meant(self, tool: Any) -> list[str]:
-        """None for a hosted tool."""
+        """Return the names of the functions that a tool choice stands for. A hosted tool stands for none."""
         kind = tool.get("type") or "function" if isinstance(tool, dict) else "function"
         if kind == "namespace":
             return [name for name, origin in self._origins.items() if origin.namespace == tool.get("name")]
@@ -110,11 +110,14 @@ class ToolSet:
         ]
 
     def _may_stream(self, kind: str) -> bool:
-        """In Chat nothing would show a custom tool's input to be unfinished."""
+        """Whether a call can be sent in pieces.
+
+        In Chat, nothing would show that a custom tool's input is unfinished.
+        """
         return kind == "function" or (kind == "custom" and self._api == "responses")
 
     def _functions(self, tool: Any, namespace: str = "") -> Iterator[tuple[dict[str, Any], bool]]:
-        """Each with whether it is deferred."""
+        """Yield the functions that a tool stands for, each with whether it is deferred."""
         if not isinstance(tool, dict):
             raise RequestError(f"each tool must be an object, not {as_text(tool)[:100]}")
         kind, given = as_text(tool.get("type", "function")), _fields(tool)
@@ -147,5 +150,5 @@ class ToolSet:
 
 
 def _fields(tool: dict[str, Any]) -> dict[str, Any]:
-    """Chat nests them."""
+    """Return a tool's own fields. Chat nests them under the name of the tool's type."""
     return next((tool[key] for key in ("function", "custom") if isinstance(tool.get(key), dict)), tool)

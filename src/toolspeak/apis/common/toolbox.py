@@ -15,7 +15,9 @@ class Toolbox:
         self._loaded: set[str] = set()
 
     def load(self, tools: Iterable[Tool]) -> LoadedTools:
-        """A later definition replaces an earlier one, unless that one stands at the top of the prompt."""
+        """Load tools. A later definition replaces an earlier one, unless the earlier one is declared at the top of the
+        prompt.
+        """
         loaded = []
         for tool in tools:
             known = self.by_name.get(tool.name)
@@ -29,7 +31,10 @@ class Toolbox:
         return LoadedTools(tuple(loaded))
 
     def usable(self, history: Sequence[ChatMessage], chosen: Iterable[str]) -> tuple[Tool, ...]:
-        """A deferred tool that is in use, although the history no longer loads it, goes to the top."""
+        """Return the tools that can be called.
+
+        A deferred tool that is in use but no longer loaded is declared at the top.
+        """
         in_use = {*chosen, *(call.name for entry in history for call in entry.calls)}
         return tuple(
             replace(tool, deferred=False) if tool.deferred and name not in self._loaded else tool

@@ -1,4 +1,4 @@
-"""What the APIs share: reading JSON, and the shape of a reply's encoder."""
+"""What the APIs share: the description of an API, the shape of a reply's encoder, and helpers for reading."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

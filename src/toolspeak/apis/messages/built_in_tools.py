@@ -71,7 +71,7 @@ _NOT_FOR_READING = ("type", "id", "tool_use_id", "caller", "cache_control", "cit
 
 
 def server_block_text(block: dict[str, Any]) -> str | None:
-    """None for any other block."""
+    """Return the text that stands for a block of one of Anthropic's server tools, or None for any other block."""
     kind = as_text(block.get("type"))
     if not (kind.endswith(("_tool_use", "_tool_result")) or kind in _OTHER_KINDS):
         return None

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Encodes the reply to an Anthropic Messages request."""
 
 from typing import Any, assert_never
 
@@ -49,7 +49,8 @@ class MessagesReply:
         self._turn_id = request.id
         self._head = {"id": f"msg_{request.id}", "type": "message", "role": "assistant", "model": model}
         self._idle_block = ""
-        """What to open in order to show life: only a block that the reply would have begun with anyway."""
+        """The kind of block to open as a keep-alive. It is only ever one that the reply would have begun with anyway.
+        """
         self._is_in_a_call = False
         self._open = ""
         self._index = -1

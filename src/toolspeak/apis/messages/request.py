@@ -73,7 +73,7 @@ def _tool_choice(choice: dict[str, Any]) -> ToolChoice:
 
 
 def _function(tool: dict[str, Any]) -> dict[str, Any] | None:
-    """None for a hosted tool."""
+    """Return a tool as an OpenAI function, or None for a hosted tool."""
     if "input_schema" not in tool and tool.get("type") not in (None, "custom"):
         return built_in_function(tool)
     return {"name": tool.get("name"), "description": tool.get("description"), "parameters": tool.get("input_schema")}

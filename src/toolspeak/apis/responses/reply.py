@@ -1,4 +1,4 @@
-"""OpenAI Responses."""
+"""Encodes the reply to a request of OpenAI's Responses API."""
 
 import time
 from collections.abc import Sequence
@@ -46,7 +46,8 @@ class ResponsesReply:
             "model": model,
             "parallel_tool_calls": body.parallel_tool_calls is not False,
             "tool_choice": body.tool_choice or "auto",
-            # Keep-alives repeat this object, and an agent's tools run to tens of kilobytes.
+            # The tools are left out here, because keep-alives repeat this object and an agent's tools run to tens of
+            # kilobytes.
             "tools": [],
             "store": body.store is not False,
             "previous_response_id": body.previous_response_id,
@@ -61,7 +62,7 @@ class ResponsesReply:
         self._texts: list[str] = []
         self._scores: list[TokenScore] = []
         self._open_call: dict[str, Any] | None = None
-        """The item of a call that has begun; `_texts` has what went out of it."""
+        """The item of a call that has begun to go out. `_texts` holds the pieces that have been sent."""
         self._input = InputStream()
         self._has_begun = False
         self._ending: dict[str, Any] | None = None
@@ -122,7 +123,10 @@ class ResponsesReply:
         return self._finished(finished)
 
     def to_store(self) -> dict[str, Any] | None:
-        """However the turn ended, a client that has seen its id may refer to what it got."""
+        """Return the response to store, if any.
+
+        A client that has seen its id may refer to it, however the turn ended.
+        """
         is_known = self._ending or self._has_begun
         return self._response() if self._head["store"] and is_known else None
 

@@ -41,7 +41,10 @@ class ResponsesBody(CommonBody):
 
 
 def sealed(turn_id: str, reasoning: str) -> str:
-    """An `encrypted_content`. It is opaque, not secret, and carries the reasoning so that it needs no journal."""
+    """Make an `encrypted_content`.
+
+    It is opaque but not secret, and carries the reasoning so that no journal is needed.
+    """
     return f"{_SEAL}.{turn_id}.{urlsafe_b64encode(reasoning.encode()).decode()}"
 
 
@@ -134,5 +137,5 @@ def _result(kind: str, item: dict[str, Any], tools: ToolSet, notes: list[Diagnos
 
 
 def turn_of(item: dict[str, Any]) -> str:
-    """An item's id is its kind, its turn's id and its place in the turn."""
+    """Return the id of an item's turn. An item's id is made of its kind, its turn's id and its place in the turn."""
     return as_text(item.get("id")).partition("_")[2].partition("_")[0]

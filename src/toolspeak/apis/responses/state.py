@@ -73,7 +73,7 @@ def _delete(store: ResponseStore, response_id: str, _: Mapping[str, str]) -> Ite
 
 
 def _is_a_reference(item: Any) -> bool:
-    """Its type may be left out."""
+    """Whether an item is an `item_reference`. Clients may leave out the type of such an item."""
     if not isinstance(item, dict):
         return False
     return item.get("type") == "item_reference" or (not item.get("type") and item.keys() - {"type"} == {"id"})

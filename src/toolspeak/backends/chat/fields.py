@@ -1,4 +1,4 @@
-"""A request's settings as Chat fields: the client's own where it spoke Chat, and translated where it did not."""
+"""Turns a request's settings into Chat fields. A Chat client's own fields are kept, and any other's are translated."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ _OURS = ("model", "stream", "stream_options", "tool_choice", "parallel_tool_call
 class RequestFields:
     needed: Json
     optional: Json
-    """Those that toolspeak added or translated. If the upstream refuses one, the turn can do without."""
+    """The fields that toolspeak added or translated. If the upstream refuses one, the turn can do without it."""
 
 
 def output_limit(request: Request, settings: TurnSettings) -> int | None:
@@ -37,7 +37,7 @@ def fields_of(request: Request, settings: TurnSettings, provider: ProviderProfil
     if variables := {**settings.template_variables, **request.template_variables}:
         optional["chat_template_kwargs"] = variables
     thinking = settings.thinking if request.thinking == Thinking() else request.thinking
-    # Nobody knows better than a Chat client how an unknown provider is told to think.
+    # For an unknown provider, a Chat client's own thinking fields are more likely to be right than our guess.
     if thinking != Thinking() and (provider.knows_thinking or needed.keys().isdisjoint(THINKING_FIELDS)):
         optional |= provider.spell_thinking(thinking, variables)
     optional |= {"stream_options": {"include_usage": True}, **_tool_choice(request)}

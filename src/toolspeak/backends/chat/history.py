@@ -1,4 +1,4 @@
-"""Turns a repaired history into Chat messages, with each of the model's own as its provider wants it back."""
+"""Turns a repaired history into Chat messages, giving the model's own messages back as its provider wants them."""
 
 import json
 from base64 import b64encode
@@ -20,7 +20,7 @@ _SIGNED_FORMATS = ("anthropic", "google-gemini")
 
 
 class HistoryWriter:
-    """For one request."""
+    """Writes the messages of one request."""
 
     def __init__(self, quirks: Quirks, is_kimi: bool, notes: list[Diagnostic]) -> None:
         self._quirks = quirks
@@ -46,7 +46,8 @@ class HistoryWriter:
                 messages.append({"role": "tool", "tool_call_id": unanswered.popleft(), "content": text})
             else:
                 messages.append({"role": entry.role, "content": parts if own_images and entry.role == "user" else text})
-            # Only a user's message may hold images, and none may come between the results of one step.
+            # Chat APIs take images only from the user, so other images go in an extra user message after the step's
+            # results.
             images += own_images if entry.role != "user" else ()
             if images and not unanswered:
                 messages.append({"role": "user", "content": [_part("The images of the above:"), *images]})
@@ -72,7 +73,7 @@ class HistoryWriter:
         return message
 
     def _settle_details(self, message: Json) -> None:
-        """OpenRouter's rules: no id twice, no text that has lost its signature, and no reasoning without details."""
+        """Apply OpenRouter's rules: no id twice, no text without its signature, and no reasoning without details."""
         given = message["reasoning_details"]
         kept = [detail for detail in given if str(detail.get("id") or "") not in self._detail_ids and _is_whole(detail)]
         self._detail_ids |= {str(detail["id"]) for detail in kept if detail.get("id")}
@@ -93,7 +94,9 @@ class HistoryWriter:
         return {**own.fields, "id": self._id(call.name, own.id, taken), "type": "function", "function": function}
 
     def _id(self, name: str, own: str, taken: set[str]) -> str:
-        """Kimi imitates the ids that it sees, and loses the tool's name with any but those it was trained on."""
+        """Choose a call's id. Kimi imitates the ids that it sees, and omits the tool's name if they are not of its own
+        form.
+        """
         number, taken = next(self._numbers), self._kimi_ids if self._is_kimi else taken
         prefix, _, index = own.rpartition(":")
         call_id = own if not self._is_kimi or (prefix == f"functions.{name}" and index.isdecimal()) else ""

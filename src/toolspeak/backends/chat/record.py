@@ -48,7 +48,7 @@ def sampling_of(fields: RequestFields, request: Request) -> dict[str, Setting]:
 
 
 def _as_one_text(response: ChatResponse, format: Format) -> str:
-    """For people and for cases: what the upstream took apart is put back into this format's markup."""
+    """Put the parts of an answer back into this format's markup, for people to read and for saved cases."""
     block, reasoning, content = format.reasoning, "".join(response.reasoning), "".join(response.content)
     closer = block.closing if content or response.calls else ""
     calls = (

@@ -1,7 +1,7 @@
-"""What is sent to an upstream, and what is changed when it refuses that.
+"""Builds the requests to an upstream, and changes them when the upstream refuses one.
 
-Providers disagree on what a request must and must not hold, and say so only by refusing. A refusal costs nothing, so
-where it names something that toolspeak is free to change, the request is sent again. What helped is remembered.
+Providers disagree on what a request must and must not hold, and say so only by refusing. A refusal costs nothing, so if
+it names something that toolspeak is free to change, the request is sent again. What helped is remembered.
 """
 
 import json
@@ -34,9 +34,9 @@ class ChatRequestBuilder:
         self.quirks = quirks
         self.fields = fields_of(request, settings, model.provider)
         self.notes: list[Diagnostic] = []
-        """Of the request as it was last sent."""
+        """The diagnostics of the first attempt's request, as it was last sent."""
         self.prompt = ""
-        """The first attempt's tools and messages, one to a line, and with a hash for each image."""
+        """The first attempt's tools and messages for the journal, one to a line, with a hash in place of each image."""
         self._model = model
         self._request = request
         self._upstream = upstream
@@ -44,7 +44,10 @@ class ChatRequestBuilder:
         self._changes = 0
 
     def body(self, later: Sequence[ChatMessage], spent: int) -> Json:
-        """`later` are the faulty attempts and what the model was told of them."""
+        """Build a request.
+
+        `later` holds the faulty attempts and their faults, and `spent` counts the tokens they used.
+        """
         request, model, notes = self._request, self._model, list(self._request.diagnostics)
         settled = with_images_settled(request.history, self._no_vision_reason, notes, model.provider.takes_image_urls)
         history = normalize(settled)

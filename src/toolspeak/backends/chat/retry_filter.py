@@ -1,4 +1,4 @@
-"""Keeps track of the text that a client has been sent, so that no attempt makes it read anything twice."""
+"""Tracks the text that a client has been sent, so that a later attempt does not send it again."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,8 @@ class RetryFilter:
     def __init__(self) -> None:
         self.sent: list[TextDelta] = []
         self._earlier: dict[type[TextDelta], str] = {ReasoningDelta: "", ContentDelta: ""}
-        """By earlier attempts. More of that kind waits until it is known not to repeat it."""
+        """The text that earlier attempts sent. More text of the same kind waits until it is known not to repeat that.
+        """
         self._attempt_began = 0
 
     def live(self, pieces: Sequence[TextDelta]) -> Sequence[TextDelta]:
@@ -27,18 +28,18 @@ class RetryFilter:
         self._earlier = {kind: self._text(kind, 0) for kind in self._earlier}
 
     def rest(self, text: Rescued, has_calls: bool) -> list[TextDelta]:
-        """What the last attempt has that has not gone out."""
+        """Return the text of the last attempt that has not gone out yet."""
         reasoning_sent, content_sent = (self._text(kind, self._attempt_began) for kind in self._earlier)
         reasoning, content = text.reasoning, text.content
         if text.starts_in == "reasoning" and content_sent and not reasoning_sent:
-            # It went out as content before its closer showed it to be reasoning.
+            # The text went out as content before its closer showed that it was reasoning.
             reasoning, content = _beyond(content_sent, reasoning), _BETWEEN + content.lstrip()
         else:
             reasoning, content = _beyond(reasoning_sent, reasoning), _beyond(content_sent, content)
         if earlier := self._earlier[ReasoningDelta]:
             reasoning = _unless_said(earlier, reasoning, _BETWEEN + reasoning.lstrip())
         if earlier := self._earlier[ContentDelta]:
-            # Words before a call announce it, which has been done.
+            # Text before a call only announces the call, and an earlier attempt has done that already.
             content = _unless_said(earlier, content, "" if has_calls else _BETWEEN + content.lstrip())
         elif not content_sent and text.reasoning:
             content = content.lstrip("\n")
@@ -53,7 +54,7 @@ class RetryFilter:
 
 
 def _beyond(sent: str, whole: str) -> str:
-    """The gate and the parser may differ on whitespace at the edges."""
+    """Return the part of `whole` after what was sent. The two may differ in whitespace at their edges."""
     if whole.startswith(sent):
         return whole[len(sent) :]
     whole = whole.lstrip()

@@ -1,4 +1,4 @@
-"""Settles how a turn samples and thinks, from all who have a say in that."""
+"""Settles how a turn samples and thinks, from the request, the options, the engine and the model's vendor."""
 
 from collections.abc import Iterable
 
@@ -24,7 +24,7 @@ def advised_sampling(model: ModelProfile, thinking: bool) -> Sampling:
 
 
 def choose_sampling(model: ModelProfile, settings: TurnSettings, asked: Sampling, thinking: bool) -> dict[str, Setting]:
-    """Each sampler's value, from the first source that has one."""
+    """Take each sampler's value from the first source that has one."""
     sources = {
         "option": Sampling(settings.temperature),
         "request": structs.replace(asked, logit_bias=None),
@@ -41,7 +41,7 @@ def choose_sampling(model: ModelProfile, settings: TurnSettings, asked: Sampling
 
 
 def default_sampling(model: ModelProfile, settings: TurnSettings) -> dict[str, Setting]:
-    """For a request that says nothing."""
+    """Return the sampler settings for a request that sets none."""
     rendering = model.renderer.render(with_thinking_defaults(_QUESTION, model, settings))
     return choose_sampling(model, settings, Sampling(), rendering.may_reason)
 
@@ -65,12 +65,13 @@ def _in_words(thinking: Thinking) -> tuple[str, str]:
 
 
 def with_thinking_defaults(request: Request, model: ModelProfile, settings: TurnSettings) -> Request:
-    """What the request leaves open about thinking is the operator's to say, and then the engine's."""
+    """Fill in what the request leaves open about thinking, first from the options and then from the engine."""
     controls, engine = model.renderer.traits.controls, model.facts.defaults
     switches, efforts = {*SWITCH_VARIABLES, *controls.on}, {*EFFORT_VARIABLES, controls.effort_variable}
     thinking, variables = request.thinking, request.template_variables
     for said, given in ((settings.thinking, settings.template_variables), (engine.thinking, engine.template_variables)):
-        # A variable of a weaker source must not undo what a stronger one said in other words.
+        # The request outranks our options, and they outrank the engine. If a stronger source set `reasoning_effort`,
+        # say, drop a weaker source's `enable_thinking` that would override it.
         has_switch = thinking.enabled is not None or not switches.isdisjoint(variables)
         has_effort = thinking.effort or thinking.enabled is False or not efforts.isdisjoint(variables)
         if has_switch:

@@ -34,7 +34,7 @@ class HealthMonitor:
 
     @property
     def problems(self) -> list[Problem]:
-        """As last seen."""
+        """The engine's problems, as of the last check."""
         return [self._problem] if self._was_frozen else []
 
     @property
@@ -42,7 +42,7 @@ class HealthMonitor:
         return problem("engine-frozen", error=self.finding)
 
     async def is_frozen(self, asked_at: float) -> bool:
-        """`asked_at` is when it was asked for its models."""
+        """Whether the engine has answered nothing, not even a health check, since the time `asked_at`."""
         if self._transport.activity.heard_at < asked_at:
             await self._ask("/health")
         is_frozen = self._transport.activity.heard_at < asked_at

@@ -1,4 +1,4 @@
-"""All that a request fixes about its turn, and how each attempt at it is put to the engine."""
+"""Everything that a request fixes about its turn, and how each attempt at the turn is put to the engine."""
 
 import random
 from collections.abc import Collection
@@ -25,16 +25,16 @@ from toolspeak.turns.settings import TurnSettings
 
 _KEPT_FOR_A_REQUIRED_CALL = 4096
 _RETRY_TEMPERATURE = 0.7
-"""For a model whose vendor advises none."""
+"""The least temperature of a retry, for a model whose vendor advises none."""
 
 
 @dataclass(frozen=True)
 class AttemptOptions:
     start: Start | None
-    """None: no grammar."""
+    """Where in the turn the grammar begins. With None, no grammar is used."""
     tight: bool = False
     resample: bool = False
-    """The model has been here and failed, so the same seed and a low temperature would only repeat that."""
+    """The model has failed at this point before, and would fail again with the same seed and a low temperature."""
     least_temperature: float = 0
     nudge: bool = False
     """Ask for just one token, which is not allowed to end the turn."""
@@ -45,7 +45,10 @@ class AttemptOptions:
 
 class Plan:
     def __init__(self, model: ModelProfile, request: Request, settings: TurnSettings) -> None:
-        """Render and compile. This is the slow part, and raises whatever is wrong with the request."""
+        """Render the prompt and compile the schemas.
+
+        This is the slow part, and it raises what is wrong with the request.
+        """
         StopStrings(request.stop)
         self.model = model
         self.request = request = with_thinking_defaults(request, model, settings)
@@ -98,7 +101,7 @@ class Plan:
 
     @property
     def has_fields_for_the_engine(self) -> bool:
-        """The client has set something that only the engine can find fault with."""
+        """Whether the client has set a field that only the engine can find fault with."""
         request = self.request
         return bool(self.own_fields or request.sampling.chosen or request.reporting.logprobs is not None)
 

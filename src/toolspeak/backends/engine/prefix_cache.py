@@ -33,7 +33,7 @@ class PreviousPrompt:
     tokens: int
     shared_characters: int
     explanation: Literal["cache-lost", "prompt-changed", "run-rewritten"]
-    """If there should be a miss."""
+    """The cause to report if the engine turns out to read much of the prompt again."""
 
     def miss(self, usage: Usage) -> Problem | None:
         reachable = min(self.tokens, usage.prompt_tokens)
@@ -50,7 +50,7 @@ def previous_prompt(plan: Plan, previous: StoredTurn | None) -> PreviousPrompt |
         return None
     earlier, prompt = previous.prompt.text, unmasked(plan.rendering.masked)
     tokens, shared = previous.summary.usage.prompt_tokens, shared_length(earlier, prompt)
-    # What opened the answer may be written in another way once that is history.
+    # The prompt's last few characters opened the answer, and the template may write them differently in history.
     if len(earlier) - shared < _SMALLEST_MISS:
         return PreviousPrompt(tokens, shared, "cache-lost")
     if _template_rewrote(plan, earlier):
@@ -85,7 +85,7 @@ def read_ahead(answered: AnsweredTurn) -> Generation | None:
 
 
 def _template_rewrote(plan: Plan, earlier_prompt: str) -> bool:
-    """Whether the history up to the last answer is what it was, so that only the user's new message changed it."""
+    """Whether the client left the earlier history unchanged, so that the template itself must have rewritten it."""
     history = plan.request.history
     answers = [index for index, entry in enumerate(history) if entry.role == "assistant"]
     if not answers or not any(entry.role == "user" for entry in history[answers[-1] :]):

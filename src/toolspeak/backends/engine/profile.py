@@ -1,4 +1,4 @@
-"""Brings an engine, a template and a format together as the model that is being served."""
+"""Studies the model that an engine serves, to find its template, its format and its vocabulary."""
 
 import asyncio
 import logging
@@ -37,14 +37,14 @@ class ModelProfile:
     """Where the format came from."""
     renderer: Renderer
     plain_renderer: Renderer | None
-    """Where the model has another template for conversations without tools."""
+    """The renderer for conversations without tools, if the model has another template for those."""
     configured_sampling: Sampling
     no_vision_reason: str
-    """Empty if it sees images."""
+    """Why the model cannot be shown images. This is empty if it can."""
 
     @cached_property
     def format_name(self) -> str:
-        """By which the library knows it."""
+        """The text by which the library knows the format."""
         return self.format.name if is_built_in(self.format) else name_of(self.format)
 
     @property
@@ -106,7 +106,7 @@ async def load_profile(engine: Engine, options: ModelConfig, file: Path | None =
 
 
 def _study(source: str, given: Format | None) -> tuple[FormatChoice, list[str]]:
-    """The template's format, and what may be its special tokens."""
+    """Choose the template's format, and list the texts in it that may be special tokens."""
     if given is None:
         choice = choose_format(source)
     else:
@@ -140,7 +140,7 @@ def _engines_template(facts: ModelFacts) -> FoundTemplate:
 
 
 def _added_tokens(template_place: str, repository: str) -> tuple[str, ...]:
-    """For an engine that neither lists its special tokens nor can be searched for them."""
+    """Find the special tokens in the model's own files, for an engine that can neither list nor search them."""
     with suppress(SetupError):
         if template_place and (tokens := find_added_tokens(template_place)):
             return tokens
@@ -163,7 +163,11 @@ def _own_template(file: Path, otherwise: FoundTemplate) -> FoundTemplate:
 
 
 async def thinking_of(engine: Engine, renderer: Renderer) -> Thinking:
-    """The hint with which the engine writes the prompt that it writes with none, if that hint makes a difference."""
+    """Find the engine's default thinking mode.
+
+    The engine renders a prompt with no setting, and then with each explicit setting. The one that gives the same prompt
+    is its default. It is returned only if it would also change our own prompt.
+    """
 
     def ours(hint: Thinking) -> str:
         return renderer.render(Request((ChatMessage("user", ("a",)),), thinking=hint)).masked

@@ -17,7 +17,7 @@ GrammarLanguage = Literal["gbnf", "structural_tag"]
 
 
 def is_barred(token: str) -> bool:
-    """For engines that do not say which special tokens are control tokens: those are, by convention, between bars."""
+    """Whether a token is written between bars. By convention those are control tokens, which not all engines mark."""
     return token.startswith(("<|", "<｜"))
 
 
@@ -26,16 +26,19 @@ class GrammarRefusedError(EngineError):
 
 
 class FieldRefusedError(EngineError):
-    """The engine found fault with the request, which is the client's fault only if it supplied that part."""
+    """The engine found fault with the request.
+
+    That is the client's fault only if the client supplied the faulty field.
+    """
 
 
 class SharedContextFullError(EngineUnavailableError):
-    """The generation would have fitted, had it been alone."""
+    """The engine's slots share one context and have filled it. The generation would have fitted if it had run alone."""
 
 
 @dataclass(frozen=True)
 class EngineDefaults:
-    """What the engine was told to do with requests that do not say, as far as that can be seen."""
+    """The engine's own settings for requests that do not set them, as far as they can be found out."""
 
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
@@ -57,10 +60,10 @@ class ModelFacts:
     tool_template: str | None = None
     """A second template, for conversations with tools."""
     template_file: str = ""
-    """The engine's option for a template of the operator's, where it gives only that."""
+    """The path of a template that the engine was started with, if the engine reports only the path."""
     weights_file: str = ""
     added_tokens: tuple[str, ...] = ()
-    """Where the engine lists them."""
+    """The vocabulary's special tokens, if the engine lists them."""
     defaults: EngineDefaults = EngineDefaults()
     request_fields: Mapping[str, Any] = field(default_factory=dict)
     """The engine's own fields that a client may set, each with its type."""
@@ -79,11 +82,11 @@ class Generation:
     ignore_eos: bool = False
     logprobs: int | None = None
     own_fields: Mapping[str, Any] = field(default_factory=dict)
-    """Some of the engine's `request_fields`."""
+    """The client's values for some of the engine's `request_fields`."""
     alone: bool = False
-    """It has been crowded out before."""
+    """Run this generation with no others beside it, because it has already been crowded out of a shared context."""
     may_use_cache: bool = True
-    """After a full context, llama-server 6999 lists tokens in a slot's cache that it never read, and fails on them."""
+    """This is false after a full context, when llama-server 6999 lists tokens in its cache that it never read."""
 
 
 class PromptRead(Struct, frozen=True):
@@ -96,11 +99,14 @@ class PromptRead(Struct, frozen=True):
 
 class Piece(Struct, frozen=True, gc=False):
     text: str
-    """Empty for a mere sign of life."""
+    """The text of one or more tokens. It is empty if the engine has only shown that it is alive."""
     generated: int
     """The number of tokens so far."""
     token: Literal["", "special", "control"] = ""
-    """Set if the text was one special token, not a spelling of it. No text is ever tokenized into a control token."""
+    """This is set if the text was one special token, and not ordinary tokens that spell it.
+
+    Only the model can write a control token, since no text is ever tokenized into one.
+    """
     scores: tuple[TokenScore, ...] = ()
 
 
@@ -118,24 +124,29 @@ class Engine(Protocol):
     kind: str
 
     async def identity(self) -> object:
-        """Something quick to fetch that changes when the model does."""
+        """Fetch something small that changes when the engine's model does."""
 
     async def facts(self) -> ModelFacts: ...
 
     async def special_tokens(self, candidates: Iterable[str]) -> set[str]:
-        """Those of the candidates that are single tokens, and whatever other special tokens can be found."""
+        """Return those of the candidates that are single tokens, and whatever other special tokens can be found."""
 
     async def own_prompt(self, variables: Mapping[str, Any]) -> str | None:
-        """What the engine itself would make of a question with these template variables, if it can be asked."""
+        """Return the prompt that the engine itself renders with these template variables, or None if it cannot be
+        asked.
+        """
 
     async def no_vision_reason(self, placeholder: str) -> str:
-        """Nothing if prompts may have images. The template writes this `placeholder` for one."""
+        """Say why prompts cannot have images, or return an empty string.
+
+        `placeholder` is the template's text for an image.
+        """
 
     async def count_tokens(self, segments: Sequence[str | Image]) -> int:
-        """Without images this is cheap."""
+        """Count the tokens of a prompt. This is cheap unless the prompt has images."""
 
     async def is_busy(self) -> bool:
-        """For any client. False where the engine does not say."""
+        """Whether the engine is working for any client. This is false if the engine does not say."""
 
     def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
         """Yield what the engine says as it says it, with `Ended` last. Closing this stops the engine.
@@ -153,7 +164,7 @@ def texts_in(segments: Sequence[str | Image]) -> list[str]:
 
 
 async def tokens_read(outputs: AsyncGenerator[EngineOutput, None]) -> int:
-    """The size of a prompt, from a generation that is stopped as soon as the engine has said it or refused it."""
+    """Find the size of a prompt from a generation, which is stopped as soon as the engine reports or refuses it."""
     try:
         async with aclosing(outputs):
             async for output in outputs:

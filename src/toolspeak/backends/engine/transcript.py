@@ -9,7 +9,7 @@ class Transcript:
         self.pieces: list[str] = []
         self.before_each_cut: list[str] = []
         self._tokens: set[int] = set()
-        """Which pieces are special tokens."""
+        """The indexes of the pieces that are special tokens."""
 
     def add_markup(self, piece: str) -> None:
         self._tokens.add(len(self.pieces))
@@ -21,7 +21,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        """What the parser reads; its offsets count from here."""
+        """The text that the parser reads. Its offsets count from the start of the prefill."""
         return self._prefill + self.generated
 
     def cut(self, offset: int) -> str:
@@ -38,7 +38,7 @@ class Transcript:
         return removed
 
     def for_prompt(self, mask: Mask) -> str:
-        """The text, masked so that only what the model wrote as a special token becomes one again."""
+        """Return the text, masked so that only what the model wrote as a special token becomes one again."""
         parts, start = [self._prefill], 0
         for index in [*sorted(self._tokens), len(self.pieces)]:
             text = mask.text("".join(self.pieces[start:index]))

@@ -17,7 +17,7 @@ log = logging.getLogger("toolspeak")
 AwakeEngine = Callable[[], Awaitable[Engine | None]]
 
 _NOTICES_WITHIN = 1.5
-"""Seconds. llama-server looks once a second for whether a client has left."""
+"""How many seconds llama-server may take to notice that a client has left. It looks once a second."""
 
 
 class _Answer(NamedTuple):
@@ -35,7 +35,7 @@ class CacheWarmer:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For the length of a real request."""
+        """Stop warming for the length of a real request, and resume when the last one has ended."""
         self._stop()
         self._requests += 1
         try:
@@ -46,12 +46,18 @@ class CacheWarmer:
                 self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
 
     def after(self, awake_engine: AwakeEngine, turn: AnsweredTurn) -> None:
-        """Of answers that end together the longest counts, since agents make titles and the like on the side."""
+        """Queue an answer for warming.
+
+        Of several, the longest conversation wins, since agents make titles on the side.
+        """
         if not self._waiting or turn.prompt_tokens >= self._waiting.turn.prompt_tokens:
             self._waiting = _Answer(turn, awake_engine)
 
     async def wait_until_stopped(self) -> None:
-        """A request that came while the slot was still at work would be given another, with nothing in its cache."""
+        """Wait until the engine has stopped warming.
+
+        A request that came sooner would get another slot, with an empty cache.
+        """
         while self._interrupted:
             engine, interrupted_at = self._interrupted
             has_noticed = monotonic() - interrupted_at > _NOTICES_WITHIN

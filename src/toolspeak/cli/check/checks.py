@@ -1,4 +1,4 @@
-"""The checks. Only what the API guarantees can fail the server; what it leaves to the model is the model's choice."""
+"""The checks of `toolspeak check`. A server fails only on what the API guarantees, never on the model's own choices."""
 
 import json
 import random
@@ -57,7 +57,7 @@ class Result:
 
 class Checks:
     def __init__(self, endpoint: Endpoint, steps: int, on_progress: Callable[[str, float], None]) -> None:
-        """`on_progress` is told what begins now, and the share of the work that is done."""
+        """`on_progress` is told which check begins, and what share of the work is done."""
         self._endpoint = endpoint
         self._steps = steps
         self._on_progress = on_progress

@@ -1,3 +1,5 @@
+"""`toolspeak check`, which runs the checks and prints their results."""
+
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -70,7 +72,7 @@ def check(
 
 @contextmanager
 def _progress(url: str) -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal, and lines in a log."""
+    """Show progress as a bar on a terminal, and as lines anywhere else."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 

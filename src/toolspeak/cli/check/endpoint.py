@@ -1,4 +1,4 @@
-"""A strict Chat Completions client: what the usual SDKs would paper over is reported."""
+"""A strict Chat Completions client. It reports the faults that the usual SDKs would hide."""
 
 import http.client
 import json
@@ -44,7 +44,7 @@ class CheckedReply:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would take the key along to another host."""
+    """Refuses redirects, because a redirect would take the key along to another host."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
@@ -58,7 +58,7 @@ class Endpoint:
         self.url = url if "/" in url.partition("://")[2] else f"{url}/v1"
         self.model = ""
         self.answers: list[CheckedReply] = []
-        """All so far, for the checks that look across them."""
+        """All replies so far, for the checks that compare them."""
         self._max_tokens = max_tokens
         self._option_prefix = option_prefix
         self._headers = {

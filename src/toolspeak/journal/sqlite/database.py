@@ -43,7 +43,10 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """If the file is damaged, the block is left early."""
+        """Hold the lock for reading.
+
+        If the file proves to be damaged, the block is left early and a warning is logged.
+        """
         with self._lock:
             try:
                 yield

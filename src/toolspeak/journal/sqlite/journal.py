@@ -25,7 +25,7 @@ log = logging.getLogger("toolspeak")
 
 VERSION = 1
 _LIVE_FOR = 3600
-"""Seconds after its last use for which a conversation is taken to go on."""
+"""A conversation is taken to be still going on for this many seconds after its last use."""
 _APPLICATION_ID = 0x7453706B
 _SCHEMA = f"""
 BEGIN;
@@ -228,7 +228,7 @@ class SqliteJournal:
         return True
 
     def _has_steps(self, conversation: str) -> bool:
-        """A lone answer, such as a title, is no loss."""
+        """Whether a conversation is more than a single answer, such as a title, whose loss would not matter."""
         query = (
             "SELECT count(*) > 1 OR sum(json_extract(CAST(summary AS TEXT), '$.outcome') = 'tool_calls') "
             "FROM turns WHERE conversation = ?"

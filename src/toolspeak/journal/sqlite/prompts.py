@@ -49,7 +49,7 @@ class StoredPrompts:
         return dropped > 0 or self.keep_only_the_newest()
 
     def keep_only_the_newest(self) -> bool:
-        """Whether there were others."""
+        """Drop all prompts but the newest, and return whether there were any others."""
         rows = self._database.execute("SELECT turn, conversation FROM prompts ORDER BY turn DESC LIMIT 2").fetchall()
         if len(rows) < 2:
             return False
@@ -60,7 +60,7 @@ class StoredPrompts:
         return True
 
     def _latest(self, conversation: str, up_to: int) -> tuple[bytes, bytes]:
-        """The last prompt up to that turn and its tools, put together backwards from the parts still needed."""
+        """Rebuild the last prompt up to a turn, and its tools, by reading its parts from the newest backwards."""
         query = "SELECT shared, rest, tools FROM prompts WHERE conversation = ? AND turn <= ? ORDER BY turn DESC"
         parts: list[bytes] = []
         missing: int | None = None

@@ -70,7 +70,10 @@ class StoredResponses:
         self._database = database
         self._capacity = capacity
         self._unwritten: dict[str, dict[str, list[_Link]]] = {}
-        """By id, the chains of each response that is in the queue. One that is to be deleted has none."""
+        """The chains of each response that is waiting to be written, by its id.
+
+        One that is to be deleted has no chains.
+        """
 
     def add(self, response: Item, input_items: list[Item]) -> None:
         history = _chain([*input_items, *response["output"]])
@@ -123,7 +126,7 @@ class StoredResponses:
         self._database.flush()
 
     def _items(self, response_id: str, column: str, first: int = 0) -> list[Any] | None:
-        """Reading a response counts as a use."""
+        """Read the items of a response's history or body. That counts as a use of the response."""
         if (chains := self._unwritten.get(response_id)) is not None:
             return [link.item for link in chains[column][first:]] if chains else None
         execute, items = self._database.execute, None

@@ -10,7 +10,7 @@ const LEGEND = { cached: "Cached prompt tokens", fresh: "Not known to be cached"
 const RANKS = { bad: 2, slow: 1, false: 0 };
 const uncached = ({ usage }) => usage.prompt_tokens - usage.cached_tokens;
 
-/** Where steps must share a column, it shows and opens the one that a person would be looking for. */
+/** If several steps share a column, the column shows and opens the one that a person would be looking for. */
 function worst(a, b) {
   const order = RANKS[gravity(b.turn.problems)] - RANKS[gravity(a.turn.problems)] || uncached(b.turn) - uncached(a.turn);
   return order > 0 ? b : a;

@@ -38,7 +38,7 @@ export class List {
     this.#choose(this.#items[Math.min(Math.max(from + distance, 0), this.#items.length - 1)].id, true);
   }
 
-  /** It scrolls when the user has moved. Otherwise only to follow its end, and never under the pointer. */
+  /** The list scrolls to where the user has moved. Otherwise it only follows its end, and never under the pointer. */
   show(items, selectedId, { hasMoved, follows }) {
     this.#items = items;
     this.#selected = items.findIndex((item) => item.id === selectedId);

@@ -113,7 +113,7 @@ on("only-problems", "change", ({ target }) => go({ only: target.checked ? "probl
 on("chart", "click", ({ target }) => target.dataset.turn && go({ turn: target.dataset.turn }));
 on("turn", "click", ({ target }) => target.id === "save" && saveCase(shown.step.id).catch(report));
 on("turn", "toggle", ({ target }) => target.id === "whole-prompt" && target.open && fillPrompt(target.lastChild, shown.step.id), true);
-// Whoever has begun to read a turn must not have the next one put in its place.
+// Once the user has begun to read a turn, a newer turn must not take its place.
 for (const type of ["pointerdown", "wheel", "focusin"]) {
   on("turn", type, () => place.turn || go({ turn: shown.step.id }, true), { passive: true });
 }

@@ -65,11 +65,11 @@ class Inspection:
         return json_response([*(summary for summary in running if summary.id not in ids), *ended][: int(limit)])
 
     async def _news(self, request: web.Request) -> web.Response:
-        """All that the page needs to stay current. It asks no engine, so it answers when none does."""
+        """Return all that the page needs to stay current. This asks no engine, so it answers even when none does."""
         edition, after = request.query.get("edition", ""), request.query.get("after", "0")
         if not (after.isdecimal() and len(after) < 19):
             raise RequestError("after must be a number")
-        # A turn that ends between these two is in both, never in neither.
+        # The running turns are read first, so a turn that ends in between is listed twice and is never missed.
         running = self._recorder.running()
         ended = await asyncio.to_thread(self._journal.news, edition, int(after))
         return json_response(
@@ -111,7 +111,8 @@ class Inspection:
         return json_response(await asyncio.to_thread(as_case, turn))
 
     async def _find(self, request: web.Request) -> StoredTurn:
-        turn_id = request.match_info["id"][-_ID_LENGTH:]  # A reply's id ends in its turn's.
+        # A reply's id ends in the id of its turn, so either can be given.
+        turn_id = request.match_info["id"][-_ID_LENGTH:]
         if record := self._recorder.running_turn(turn_id):
             return StoredTurn(
                 record.summary, record.details, StoredPrompt(record.prompt, msgspec.json.encode(record.tools))

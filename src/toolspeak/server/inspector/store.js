@@ -13,11 +13,11 @@ function withProblems(turn) {
 
 export class Store {
   turns = new Map();
-  /** Each is `{id, steps}`. Both are in the order in which they began, so nothing that is listed ever moves. */
+  /** Each run is `{id, steps}`. Runs and steps are in the order in which they began, so no row ever moves. */
   runs = new Map();
   models = [];
   problems = [];
-  /** `{id, outcome, data}`, or `{id, error}`. */
+  /** The details of one turn as `{id, outcome, data}`, or `{id, error}` if they failed to load. */
   details = {};
   #ended = new Map();
   #edition = "";

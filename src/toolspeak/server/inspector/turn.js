@@ -15,7 +15,7 @@ export function highlighter(markers) {
   return (text) => text.split(pattern).map((part, index) => (index % 2 ? html("mark", {}, part) : part));
 }
 
-/** The cause of the first failure is the heading already. */
+/** The first failure's cause is left out here, because it is the heading already. */
 export function advice(problem, heading) {
   const cure = problem.cure.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
   const cause = problem.cause !== heading && html("b", {}, `${problem.cause} `);

@@ -21,7 +21,7 @@ class JsonArguments(DialectPart, frozen=True, tag_field="kind", tag="json"):
 
     @property
     def markers(self) -> tuple[str, ...]:
-        """A code fence is no marker, since answers are full of them."""
+        """The markers around the object. A code fence does not count as one, because answers are full of fences."""
         return tuple(marker for marker in stripped(self.opener, self.closer) if "`" not in marker)
 
     @property

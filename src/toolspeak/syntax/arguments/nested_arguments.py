@@ -1,8 +1,8 @@
-"""Arguments that are elements at every depth, each named after its key. There is no JSON, so only the
-schema tells the types.
+"""Arguments that are elements at every depth, each named after its key. Only the schema tells their types.
 
-Nothing is escaped. A prefix is a special token before every tag, which no text may then hold. Without one, a text ends
-at the closer with its own name, and only the schema tells it from elements when it begins with a tag.
+Nothing is escaped. Some formats put a special token, the prefix, before every tag, and then no text may contain that
+token. Without a prefix, a text ends at the closing tag of its own name. If such a text begins with a tag, only the
+schema tells it apart from child elements.
 """
 
 import json
@@ -90,7 +90,7 @@ class _Reader:
 
     def arguments(self, root: Element, frame: Frame, typing: ElementTypes) -> Step[None]:
         scanner, context = self._scanner, self._context
-        # Where the schema has alternatives, all the arguments together choose among them.
+        # If the schema has alternatives, only all the arguments together show which one applies.
         if context.live.open() and not typing.has_one_shape:
             context.live.pause()
         ends = markers(*frame.ends, *context.followers, self._opening, self._closing)
@@ -106,7 +106,7 @@ class _Reader:
             raise UnfinishedCallError
 
     def _element(self, depth: int, is_first: bool = False) -> Step[tuple[Element, str]]:
-        """Read from its opening tag, and return it with the text between its tags."""
+        """Read an element from its opening tag, and return it together with the text between its tags."""
         scanner, tags = self._scanner, markers(self._opening, self._closing)
         if depth > MAX_DEPTH:
             raise BrokenCallError(f"the arguments nest deeper than {MAX_DEPTH} levels")
@@ -123,7 +123,7 @@ class _Reader:
             raise self._context.fault(f"the value of {element.name!r} has both elements and text", self._closing)
         written = scanner.since(start)
         element.text = "" if element.children else written
-        # No grammar can make the two names of an undeclared key agree.
+        # No grammar can make the opening and closing names of an undeclared key agree.
         if (yield from self._name(self._closing)) != element.name:
             self._context.repairs.append(f"the closer of {element.name!r} has another name")
         return element, written
@@ -166,7 +166,7 @@ class _Notation(Notation):
     def string(self, shape: Shape) -> str | None:
         if self._dialect.prefix or self.tight or shape.has("pattern", "format", "minLength", "maxLength"):
             return self.raw_text(shape, self._dialect.prefix or "</")
-        # It may hold other closers than its own, so the grammar cannot tell where it ends.
+        # Such a text may contain other closing tags than its own, so the grammar cannot tell where it ends.
         self.loosen("properties")
         return self.verbatim(ANYTHING)
 

@@ -27,8 +27,10 @@ _ESCAPES = {"\\": "\\", "'": "'", '"': '"', "\n": "n", "\r": "r", "\t": "t"}
 
 class PythonArguments(DialectPart, frozen=True, tag_field="kind", tag="python"):
     unescaped_quotes: bool = False
-    """An argument in quotes ends only at a quote that the next keyword or call follows. If there is another
-    quote before that one, the model was not escaping, and its backslashes are text too."""
+    """If this is set, a quoted argument ends only at a quote that is followed by the next keyword or call.
+
+    If there is another quote before that one, the model was not escaping, and so its backslashes are text too.
+    """
 
     @property
     def openings(self) -> tuple[str, ...]:
@@ -36,7 +38,7 @@ class PythonArguments(DialectPart, frozen=True, tag_field="kind", tag="python"):
 
     @property
     def beginning(self) -> str:
-        """Prose has parentheses too, so a keyword or the end must follow."""
+        """Prose has parentheses too, so a call begins only if a keyword or the closing parenthesis follows."""
         return rf"\({LAYOUT}(?:{BARE_KEY}{LAYOUT}=|\))"
 
     def read(self, context: CallContext, frame: Frame, name: str) -> Step[str]:
@@ -69,12 +71,12 @@ class PythonArguments(DialectPart, frozen=True, tag_field="kind", tag="python"):
 
 
 def _keyword(name: str) -> str:
-    """Python has no way to write some keys, so those are put in quotes."""
+    """Write a key as a keyword. A key that Python could not have is put in quotes."""
     return name if re.fullmatch(BARE_KEY, name, re.ASCII) else as_string(name)
 
 
 def _up_to_a_backslash(written: str) -> tuple[str, str | None]:
-    """Only the string's end shows whether that is an escape."""
+    """Split a string at its first backslash, because only the string's end shows whether that is an escape."""
     text, backslash, _ = written.partition("\\")
     return text, None if backslash else ""
 
@@ -120,7 +122,7 @@ class _Reader(LiteralReader):
 
 
 class PythonNotation(Notation):
-    """All that JSON has, and Python's words and single quotes."""
+    """Allows all of JSON's spellings, and also Python's words and single quotes."""
 
     any_value = None
 
@@ -147,7 +149,7 @@ class PythonNotation(Notation):
         return self.rules.any_of([super().other_member(group, keys, value), in_single_quotes])
 
     def _rest_of_any_string(self) -> str:
-        """Like JSON's, it stays within one rule."""
+        """Make the rule for the rest of any string. Like JSON's, it is a single rule, which xgrammar masks faster."""
         name, raw = self.rules.reserve(), character_class(all_but(characters_of("'\\")))
         escape = (literal("\\"), character_class(characters_of(_ESCAPES.values())), name)
         return self.rules.define(name, [(literal("'"),), (raw, name), escape])
@@ -159,11 +161,11 @@ class PythonNotation(Notation):
 
 
 def _with_any_quotes(compiler: SchemaCompiler, shape: Shape) -> str | None:
-    """A string that nothing constrains may hold them. Any other value is Python's."""
+    """Make the rule for an argument. An unconstrained string may contain unescaped quotes, and other values may not."""
     options = [compiler.any_shape([shape])]
     if "string" in shape.types() and not shape.has("const", "enum", "pattern", "format", "minLength", "maxLength"):
         for quote in "'\"":
-            # The text holds neither its own end, nor a third quote at its start, nor a last backslash that escapes.
+            # The text may not contain its own end, begin with two more quotes, or end in a backslash that escapes.
             unfit = rf"(?:^|[^\\]){quote}{_AFTER_AN_ARGUMENT}|^{quote}{quote}|(?:^|[^\\])(?:\\\\)*\\$"
             text = compiler.notation.text_without(shape, unfit)
             options.append(text and compiler.rules.add((literal(quote), text, literal(quote))))

@@ -63,7 +63,7 @@ def _key(name: str, quote: str) -> str:
 
 
 class _Reader(LiteralReader):
-    # A model drifts to the second when the conversation has code in it.
+    # A model drifts to the equals sign when the conversation has code in it.
     marks = (":", "=")
 
     def __init__(self, context: CallContext, quote: str) -> None:

@@ -27,9 +27,10 @@ def argument_types(tool: Tool | None) -> ArgumentTypes:
 
 
 def readings(types: ArgumentTypes, key: str, text: str, is_string: bool | None) -> tuple[str, ...]:
-    """There are none for an empty value that can only mean that the argument was left out.
+    """Return the JSON texts that a raw value may stand for, the likeliest first.
 
-    `is_string` is what the label says, if it states a type.
+    The result is empty for an empty value that can only mean that the argument was left out. `is_string` is what the
+    label says, if it states a type.
     """
     if is_string is not None:
         value = None if is_string else as_json(text) or PYTHON_WORDS.get(text.strip()) or python_collection(text)
@@ -51,7 +52,7 @@ def readings(types: ArgumentTypes, key: str, text: str, is_string: bool | None) 
 
 
 def as_json(text: str) -> str | None:
-    """The trimmed text, if it is one JSON value with nothing to repair."""
+    """Return the trimmed text if it is one JSON value that needs no repair, and otherwise None."""
     text = text.strip()
     repairs: list[str] = []
     try:
@@ -62,12 +63,15 @@ def as_json(text: str) -> str | None:
 
 
 class CertainText:
-    """Of a value that is still being read: how much is surely the beginning of a string."""
+    """Works out how much of a value that is still being read is surely the beginning of a string."""
 
     def __init__(
         self, allowed: set[str] | None, closer: str = "", padding_of: Callable[[str], str] = lambda _: ""
     ) -> None:
-        """`allowed` has the types that it may have. `padding_of` finds the padding from the value's beginning."""
+        """`allowed` holds the types that the value may have.
+
+        `padding_of` finds the padding from the value's beginning.
+        """
         self._allowed = _WITHOUT_A_SCHEMA if allowed is None else allowed
         self._closer = closer
         self._padding_of = padding_of

@@ -14,9 +14,10 @@ from toolspeak.syntax.label import fill
 
 
 def named_tool(call_id: str, pattern: str, foreign_id: str, tools: Mapping[str, Tool]) -> str:
-    """`pattern` is the id as the model was trained to write it, such as `functions.{name}:{index}`.
+    """Return the name of the tool that a call's id stands for.
 
-    An id of another server's names none, so that only the arguments can show the tool.
+    `pattern` is the id as the model was trained to write it, such as `functions.{name}:{index}`. An id that matches
+    `foreign_id` names no tool, and then only the arguments can show which one is meant.
     """
     prefix, number = _parts(pattern)
     plain = likely_name(call_id, pattern)
@@ -47,12 +48,12 @@ def written_id(pattern: str, name: str, index: int) -> str:
 
 
 def opaque_id(index: int) -> str:
-    """For an id that stands beside the name. Mistral's templates refuse any but nine letters or digits."""
+    """Make an id for a format whose ids hold no name. Mistral's templates accept only nine letters or digits."""
     return f"{index:09}"
 
 
 def _parts(pattern: str) -> tuple[str, re.Pattern[str]]:
-    """What stands before the name, and what matches the rest after it."""
+    """Split an id's pattern into the text before the name, and a regular expression for what follows the name."""
     prefix, _, suffix = pattern.partition("{name}")
     return prefix, re.compile("[0-9]+".join(map(re.escape, suffix.split("{index}"))) + r"\Z")
 

@@ -49,7 +49,10 @@ class LabelHead(Part, frozen=True, tag_field="kind", tag="label"):
         return label(self.pattern, self.escapes, (*arguments.openings, closer, "`"))
 
     def beginning(self, arguments: Dialect, closer: str) -> str:
-        """A label that ends in a marker begins a call. Any other is common in prose, so more must follow it."""
+        """A label that ends in a marker is enough to begin a call.
+
+        Any other label may be prose, so arguments must follow it.
+        """
         own = self.label(arguments, closer)
         if arguments.has_opener:
             return own.expression + LAYOUT + any_of(arguments.openings)
@@ -110,7 +113,7 @@ class LabelHead(Part, frozen=True, tag_field="kind", tag="label"):
 
 
 def _slip(own: Label, context: CallContext, arguments: Dialect, frame: Frame) -> Step[str]:
-    """The declared name of a head that is not quite right, if that is certain. The cursor is then after it."""
+    """Read a head that is not quite right, and return its tool's name if that is declared and certain."""
     scanner, start = context.scanner, context.scanner.offset
     limit = longest_head(context.tools)
     written = (yield from scanner.follows(own.automaton, limit)).text
@@ -118,7 +121,7 @@ def _slip(own: Label, context: CallContext, arguments: Dialect, frame: Frame) ->
     if is_unended:
         written = (yield from scanner.follows(own.unended, limit)).text
     word = own.fields(written).get("name", "")
-    # Where nothing ends the name, the word may hold the first of what came after it.
+    # If nothing marks the end of the name, the word may include the start of the text after it.
     names = [name for name in context.tools if (word == name if own.end else word.startswith(name))]
     ends = {name: start + len(written) - len(word.removeprefix(name)) for name in names}
     fitting = []

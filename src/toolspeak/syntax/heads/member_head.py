@@ -23,9 +23,9 @@ _FENCE_LANGUAGE = re.compile(r"\w*")
 
 class MemberHead(Part, frozen=True, tag_field="kind", tag="members"):
     before: str = ""
-    """The marker before the object. Calls that have none are known by their list."""
+    """The marker before the object. Calls that have none are recognised by the list around them."""
     name_key: str = "name"
-    """With none, the name is itself the key of the arguments."""
+    """The key of the tool's name. If this is empty, the name is itself the key of the arguments."""
     arguments_key: str = "arguments"
     other_arguments_keys: tuple[str, ...] = ("parameters", "arguments")
     id_key: str = ""
@@ -64,7 +64,7 @@ class MemberHead(Part, frozen=True, tag_field="kind", tag="members"):
         return (re.escape(self.opener) + LAYOUT if self.opener else "") + r"\{"
 
     def bare_beginning(self, arguments: Dialect) -> str:
-        """An answer may be JSON too, so the keys of a call must follow."""
+        """An answer may be JSON too, so a call without markers is recognised only by its keys."""
         string, colon = r'"[^"\n]*"', f"{LAYOUT}:{LAYOUT}"
         if not self.name_key:
             return rf"\{{{LAYOUT}{string}{colon}\{{"
@@ -88,7 +88,7 @@ class MemberHead(Part, frozen=True, tag_field="kind", tag="members"):
         return name, values
 
     def _tool_of(self, context: CallContext, members_so_far: str) -> str:
-        """The name, if that has come and the arguments are next."""
+        """Return the tool's name, if the members so far include it and the arguments come next."""
         try:
             fields = json_text.members(json_text.whole_object(f"{{{members_so_far}{_SOME_ARGUMENTS}}}", []))
             name, arguments = self._name_and_arguments(fields, CallContext(context.scanner))
@@ -97,7 +97,7 @@ class MemberHead(Part, frozen=True, tag_field="kind", tag="members"):
         return name if arguments == _SOME_ARGUMENTS and (name in context.tools or not context.declared_only) else ""
 
     def read_bare(self, context: CallContext) -> Step[tuple[str, str]]:
-        """An object with no markers of its own, which is a call only when nothing else is in the answer."""
+        """Read an object that has no markers. It is a call only if there is nothing else in the answer."""
         scanner = context.scanner
         enclosures = dict(self.bare_enclosures)
         opener = yield from scanner.take(markers(*enclosures))

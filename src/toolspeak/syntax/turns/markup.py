@@ -1,4 +1,4 @@
-"""The parts that a turn's structure arranges."""
+"""The markup of reasoning and calls, which a turn's structure puts in order."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Reasoning(Part, frozen=True):
     """What the model writes between its last thought and its answer, if that is more than the closer."""
     other_closers: tuple[str, ...] = ()
     answer_opener: str = ""
-    """What stands between that ending and the text of an answer, where a call could begin instead."""
+    """The marker between the end of the reasoning and the text of an answer, where a call could begin instead."""
     lone_closer: bool = False
     """A turn with no reasoning begins with the closer alone."""
     after_results: bool = True
@@ -41,7 +41,10 @@ class Reasoning(Part, frozen=True):
 
     @property
     def answer_marker(self) -> str:
-        """The answer's opener without its layout. A plain word keeps the line end that tells it from other words."""
+        """The answer's opener without whitespace.
+
+        If it is a plain word, it keeps the line end that tells it from prose.
+        """
         marker = self.answer_opener.strip()
         return self.answer_opener.lstrip() if marker[-1:].isalnum() else marker
 
@@ -67,12 +70,15 @@ class Markup:
 
     @cached_property
     def openers(self) -> tuple[str, ...]:
-        """Those that the grammar watches. A habit's own is left free, and its call is checked afterwards."""
+        """The openers that the grammar watches.
+
+        A call that has a habit's own opener is unconstrained, and checked later.
+        """
         return stripped(*self.call_list.openers) + ((self.call.opener,) if self.call.opener else ())
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
-        """Those of a call or a list."""
+        """The closers of calls and of lists."""
         return _unless_common(stripped(*(call.closer for call in self.calls), *self.call_list.closers))
 
     @cached_property
@@ -82,24 +88,28 @@ class Markup:
 
     @cached_property
     def bare_binding(self) -> Dfa | None:
-        """Where no marker opens a call: the texts that are calls at the start of a message."""
+        """If no marker opens a call, this is the automaton of what begins a call at the start of a message."""
         return None if self.openers else automaton_of(self.call_list.bare_beginning(self.call))
 
     def binding(self, mid_sentence: bool) -> Dfa:
-        """The texts, from an opener on, that cannot be prose.
+        """Return the automaton of the texts, from an opener on, that cannot be prose.
 
-        The grammar admits them only as a call. So the parser reports any that it does not read as one.
+        The grammar admits these texts only as a call. So the parser reports any of them that it does not read as one.
         """
         call = self.call
         ways = [call.beginning] if call.opener else []
         if self.call_list.openers:
             ways.append(self.call_list.beginning(call))
         if not mid_sentence and call.label and call.label.starts_with_its_name:
-            # If the grammar bound only after the name, the model could write a wrong one and then not go on.
+            # If the grammar took hold only after the name, the model could write a wrong name and then be unable to go
+            # on.
             ways.append(re.escape(call.opener) + "[0-9A-Za-z_]")
         return automaton_of("|".join(ways)) if ways else NOTHING
 
 
 def _unless_common(markers: tuple[str, ...]) -> tuple[str, ...]:
-    """A code fence or a bracket may close a call, but is no marker, since answers are full of them."""
+    """Leave out code fences and single characters.
+
+    They may close a call, but answers are too full of them to be markers.
+    """
     return tuple(marker for marker in markers if len(marker) > 1 and not marker.startswith("`"))

@@ -24,7 +24,7 @@ class ListedModel:
     provider: ProviderProfile
     context: int | None = None
     supports_images: bool | None = None
-    """None if the upstream does not say."""
+    """This is None if the upstream does not say whether the model takes images."""
     capabilities: tuple[str, ...] = ()
     """Ollama lists what a model can do, such as "vision" or "thinking"."""
 
@@ -39,13 +39,13 @@ class ModelLister:
         self._transport = transport
         self._is_ollama: bool | None = None
         self._capabilities: dict[str, tuple[str, ...]] = {}
-        """By a model's digest."""
+        """The capabilities of Ollama's models, by each model's digest."""
 
     def unlisted(self, name: str) -> ListedModel:
         return ListedModel(name, OLLAMA if self._is_ollama else self._provider({}))
 
     async def models(self) -> list[ListedModel]:
-        """None at all if it has no list."""
+        """List the upstream's models. The list is empty if the upstream has no route for it."""
         if self._is_ollama is None:
             self._is_ollama = is_at_the_root(self._transport) and await self._has_ollamas_routes()
         if self._is_ollama:
@@ -60,7 +60,10 @@ class ModelLister:
         ]
 
     async def _has_ollamas_routes(self) -> bool:
-        """llama-server imitates some of them, but not the one that lists what is loaded."""
+        """Whether this is Ollama.
+
+        llama-server imitates some of its routes, but not the one that lists loaded models.
+        """
         try:
             return "models" in await self._transport.call("/api/ps", Json)
         except EngineUnavailableError:

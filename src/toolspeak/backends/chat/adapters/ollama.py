@@ -66,7 +66,7 @@ _LINE = msgspec.json.Decoder(_Line)
 
 
 async def contexts_in_force(transport: Transport) -> dict[str, int | None]:
-    """Of the models that are loaded."""
+    """Return the context size of each model that Ollama has loaded."""
     with suppress(ToolspeakError):
         return {model.name: model.context_length for model in (await transport.call("/api/ps", Models)).models or ()}
     return {}
@@ -76,7 +76,7 @@ class Ollama:
     """Implements `Upstream`."""
 
     def __init__(self, transport: Transport, capabilities: Collection[str], context: int | None) -> None:
-        """Without a `context`, Ollama's own setting holds."""
+        """If `context` is None, Ollama uses its own setting for the context size."""
         self._transport = transport
         self._capabilities = capabilities
         self._context = context
@@ -112,7 +112,7 @@ class Ollama:
             body.get("tool_choice"),
             body.get("tools"),
         )
-        # It has no `tool_choice`, so the model is shown only what it may call.
+        # Ollama has no `tool_choice`, so the model is shown only the tools that it may call.
         if choice == "none" or isinstance(choice, dict):
             tools = [
                 tool

@@ -1,4 +1,4 @@
-"""Any server with OpenAI's `/chat/completions`."""
+"""The adapter for any server that has OpenAI's `/chat/completions`."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -37,16 +37,16 @@ class _Usage(Struct):
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
     prompt_cache_hit_tokens: int | None = None
-    """DeepSeek's name."""
+    """This is DeepSeek's name for the cached tokens."""
     cached_tokens: int | None = None
-    """Moonshot's."""
+    """This is Moonshot's name for the cached tokens."""
 
 
 class _Choice(Struct, gc=False):
     delta: Json | None = None
     finish_reason: str | None = None
     usage: _Usage | None = None
-    """Moonshot has it here."""
+    """Moonshot reports the usage inside the choice."""
 
 
 class _Chunk(Struct, gc=False):
@@ -139,7 +139,7 @@ class ChatApi:
         return CallFragment(piece.index, piece.id or "", function.name or "", as_text(function.arguments), fields)
 
     def _parts(self, content: Any) -> tuple[str, str]:
-        """Reasoning and text. Mistral sends both as typed parts."""
+        """Split content into reasoning and text. Mistral sends both in one list of typed parts."""
         if isinstance(content, str):
             return "", content
         parts = self._as(list[Json], content)

@@ -1,1 +1,1 @@
-"""One adapter for each engine protocol. An adapter turns a prompt into tokens, and knows nothing of any model."""
+"""One adapter for each engine protocol. An adapter sends a prompt and yields tokens, and knows nothing of any model."""

@@ -1,6 +1,7 @@
-"""Asks an address which models it has, in ways that load and wake none.
+"""Asks an engine which models it has, without loading or waking any.
 
-Behind a router nearly any request for a model loads it, and the eviction that this causes may end another's stream.
+Behind a router nearly any request for a model loads it. That may evict another model, and so end another client's
+stream.
 """
 
 from collections.abc import Sequence
@@ -30,16 +31,16 @@ class ModelEndpoint:
     name: str
     transport: Transport
     identity: object
-    """Something that changes when the model does."""
+    """A value that changes when the engine has another model under this name."""
     context: int | None = None
     is_awake: bool = True
     on_demand: bool = False
-    """A router loads it when it is asked for."""
+    """Whether a router loads the model when it is asked for."""
     is_llama: bool = True
     aliases: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
     supports_images: bool = False
-    """As far as a router says so of a model that it has not loaded."""
+    """Whether a router says that the model takes images. This is all that is known before the model is loaded."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,13 +51,13 @@ async def list_models(transport: Transport) -> list[ModelEndpoint]:
     if inside := out_of_swap(transport):
         swap, name = inside
         if (cards := await _cards(swap)) and cards[0].owned_by == "llama-swap":
-            # A model may be left out of the list.
+            # llama-swap may serve a model that it leaves out of its list.
             card = next((card for card in cards if name in (card.id, *card.other_names)), Card(name))
             return [_on_demand(card, through_swap(swap, name))]
     try:
         props = await transport.optional("/props", Props)
     except FieldRefusedError:
-        props = None  # llama-swap wants to be told of which model.
+        props = None  # llama-swap refuses this route unless it is told a model.
     except (EngineKeyError, UnreadableError) as error:
         raise type(error)(f"{error}. {TRY_UPSTREAM}") from None
     if props and props.error:  # LM Studio answers every route with 200.
@@ -85,7 +86,7 @@ async def _cards(transport: Transport) -> list[Card] | None:
 
 def _on_demand(card: Card, transport: Transport) -> ModelEndpoint:
     status = card.status if isinstance(card.status, Status) else Status(card.status or "")
-    # A router chooses a port each time that it loads a model.
+    # The port is left out, because a router chooses a new one each time that it loads a model.
     identity = [argument for before, argument in pairwise(status.args) if before != "--port"]
     context = (card.meta and card.meta.n_ctx) or context_in(status.args)
     is_awake = status.value in ("loaded", "ready")
@@ -104,7 +105,7 @@ def _on_demand(card: Card, transport: Transport) -> ModelEndpoint:
 
 
 _LOOKALIKES = ("koboldcpp", "tabbyAPI")
-"""They have llama-server's `/props`, but not its `/completion`."""
+"""These servers have llama-server's `/props`, but not its `/completion`."""
 
 
 async def detect_engine(transport: Transport, arguments: Sequence[str] = ()) -> Engine:

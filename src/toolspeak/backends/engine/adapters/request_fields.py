@@ -1,6 +1,6 @@
-"""The fields of each engine's own that a client may set, with their types.
+"""The engine-specific request fields that a client may set, with their types.
 
-A field is here only if it leaves the prompt, the grammar and the shape of the stream to toolspeak.
+A field is listed only if it leaves the prompt, the grammar and the shape of the stream to toolspeak.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from toolspeak.errors import RequestError
 
 _Whole = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 _TokenIds = list[Annotated[int, Meta(ge=0, lt=2**31)]]
-# llama-server aborts when a logit overflows or is no number, and takes memory for a window before it is full.
+# llama-server aborts when a logit overflows or is not a number, and it allocates a window's memory in advance.
 _Moderate = Annotated[float, Meta(ge=-1000, le=1000)]
 _Size = Annotated[float, Meta(ge=0, le=100)]
 _Window = Annotated[int, Meta(ge=-1, le=1 << 20)]
@@ -62,7 +62,7 @@ SGLANG: dict[str, Any] = {
 
 
 def own_fields(given: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the fields that the engine knows. llama-server would put its default for a value of the wrong type."""
+    """Return the fields that this engine knows, and refuse wrong types, which llama-server would silently ignore."""
     fields = {}
     for name in given.keys() & types.keys():
         try:

@@ -94,7 +94,8 @@ class Sglang(TokenIdEngine):
 
     async def generate(self, generation: Generation) -> AsyncGenerator[EngineOutput, None]:
         ids, max_tokens = await self._prompt(generation)
-        # The limit must fit beside the images' tokens and any reserve, which only a refusal may tell of.
+        # The limit must fit beside the images' tokens and any reserve, and only a refusal may reveal how large those
+        # are.
         for may_shorten in (True, False):
             try:
                 async with aclosing(self._outputs(generation, ids, max_tokens)) as outputs:
@@ -166,7 +167,7 @@ class Sglang(TokenIdEngine):
 
 
 def _usable_context(length: int | None, server: dict[str, Any]) -> int | None:
-    """Speculation reserves its drafts in every request, and the memory may hold less than the model's length."""
+    """Return the context that a request can really use. Speculation reserves room, and the memory may hold less."""
 
     def number(name: str) -> int:
         return value if isinstance(value := server.get(name), int) else 0
@@ -178,7 +179,7 @@ def _usable_context(length: int | None, server: dict[str, Any]) -> int | None:
 
 
 def _defaults(server: dict[str, Any]) -> EngineDefaults:
-    """Each of these options is JSON, which some versions report as the text that they were given."""
+    """Read the engine's defaults. Each of these options is JSON, which some versions report as a string."""
 
     def option(name: str) -> dict[str, Any]:
         value = server.get(name) or {}

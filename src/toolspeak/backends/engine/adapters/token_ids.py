@@ -67,7 +67,7 @@ class TokenIdEngine(ABC):
         return len(await self._ids(segments))
 
     async def _ids(self, parts: Sequence[str | Image]) -> list[int]:
-        """From turn to turn only the last segment changes, so the others are remembered."""
+        """Tokenize the segments. From turn to turn only the last one changes, so the others are cached."""
         segments = [part if isinstance(part, str) else self._image_placeholder for part in parts]
         known = {text: self._recent[text] for text in segments if text in self._recent}
         new = [text for text in dict.fromkeys(segments) if text not in known]
@@ -82,7 +82,10 @@ class TokenIdEngine(ABC):
         return list(chain.from_iterable(known[text] for text in segments))
 
     async def _prompt(self, generation: Generation) -> tuple[list[int], int]:
-        """The ids, and an output limit that fits beside them: these engines refuse one that does not."""
+        """Return the prompt's ids and an output limit that fits beside them.
+
+        These engines refuse a limit that does not.
+        """
         ids = await self._ids(generation.segments)
         context = self._context
         if context and len(ids) + 1 >= context:
@@ -90,7 +93,10 @@ class TokenIdEngine(ABC):
         return ids, min(generation.max_tokens, context - len(ids) - 1) if context else generation.max_tokens
 
     async def _bos_token(self, text_field: str) -> str:
-        """What the tokenizer would put first. With ids nothing is added, so the template has to write it."""
+        """Return the token that the tokenizer would put first.
+
+        Nothing is added to ids, so the template has to write it.
+        """
         (plain,), (marked,) = await asyncio.gather(
             self._tokenize(["a"]), self._tokenize(["a"], add_special_tokens=True)
         )
@@ -100,7 +106,7 @@ class TokenIdEngine(ABC):
         return str((await self._transport.optional("/detokenize", dict[str, Any], body) or {}).get(text_field) or "")
 
     def _pieces(self, text: str, ids: Sequence[int], generated: int, scores: Sequence[TokenScore]) -> Iterator[Piece]:
-        """One event can hold several tokens; the special ones are split off."""
+        """Split an event, which can hold several tokens, so that each special token is a piece of its own."""
         first = 0
         for place, token in enumerate(ids):
             if (special := self._special.get(token)) and special in text:
@@ -112,7 +118,7 @@ class TokenIdEngine(ABC):
 
 
 def sampling_fields(generation: Generation) -> dict[str, Any]:
-    """A sampler that nobody chose is left to the engine, which knows the model's files and is otherwise neutral."""
+    """Make the sampling fields. One that nobody chose is left to the engine, which reads the model's own defaults."""
     sampling = generation.sampling
     fields = {name: value for name, value in sampling.chosen.items() if name not in ("seed", "logit_bias")}
     if sampling.top_p is not None:
@@ -139,5 +145,8 @@ def least_tokens(generation: Generation, max_tokens: int) -> int:
 
 
 def data_url(image: Image) -> str:
-    """Never bare base64: a JPEG's begins with a slash, and SGLang would open that as a path."""
+    """Encode an image as a data URL.
+
+    The bare base64 of a JPEG begins with a slash, and SGLang would open it as a path.
+    """
     return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"

@@ -55,13 +55,16 @@ class _Scored(Struct):
 
 class _Logprobs(Struct):
     content: list[_Scored] | None = None
-    """The route for token ids has this in place of the others."""
+    """The route for token ids sends this field in place of the others."""
     tokens: list[str] = []
     token_logprobs: list[float | None] = []
     top_logprobs: list[dict[str, float] | None] = []
 
     def scores(self, alternatives: int) -> list[TokenScore]:
-        """The chosen token is among the others even if it is not one of the likeliest."""
+        """Return the tokens' scores.
+
+        vLLM lists the chosen token among the alternatives even if it is not one of the likeliest.
+        """
         scores = [token.score(alternatives) for token in self.content or ()]
         for token, logprob, others in zip(self.tokens, self.token_logprobs, self.top_logprobs, strict=False):
             likeliest = sorted((others or {}).items(), key=lambda other: -other[1])[:alternatives]
@@ -90,7 +93,7 @@ class _Event(Struct):
     choices: list[_Choice] = []
     usage: _Usage | None = None
     prompt_token_ids: list[int] | None = None
-    """With the images' placeholders expanded."""
+    """The prompt's ids, with the images' placeholders expanded."""
     error: Any = None
 
 
@@ -123,7 +126,10 @@ class Vllm(TokenIdEngine):
         )
 
     async def _why_it_takes_no_images(self) -> str:
-        """vLLM does not say, so it is asked two things that generate nothing."""
+        """Find out why the engine takes no images, if it takes none.
+
+        vLLM does not say, so two harmless requests are tried.
+        """
         content = [{"type": "image_url", "image_url": {"url": data_url(_BLACK_SQUARE)}}]
         question = {"model": self._card.id, "messages": [{"role": "user", "content": content}]}
         async with self._transport.exchange("/tokenize", question, {}) as answer:
@@ -193,7 +199,7 @@ class Vllm(TokenIdEngine):
 
 
 def _with_images(completion: dict[str, Any], images: list[Image]) -> dict[str, Any]:
-    """The same request, for the other route."""
+    """Convert a completion request to the form of the route that takes token ids and images."""
     has_no_place = ("add_special_tokens", "session_id")
     sampling = {name: value for name, value in completion.items() if name not in has_no_place and value is not None}
     outside = {name: sampling.pop(name) for name in _NOT_SAMPLING if name in sampling}

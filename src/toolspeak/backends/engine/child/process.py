@@ -37,7 +37,7 @@ class ChildEngine:
 
     async def start(self) -> None:
         self._log.clear()
-        # Its own session keeps the terminal's Ctrl-C from stopping it before running turns have ended.
+        # A session of its own keeps the terminal's Ctrl-C from stopping the engine before running turns have ended.
         engine = await asyncio.create_subprocess_exec(
             *self._command,
             stdin=DEVNULL,
@@ -52,7 +52,7 @@ class ChildEngine:
         self._reader = asyncio.create_task(self._read_log(engine))
 
     async def exited(self) -> SetupError:
-        """Wait for the engine to end, and return its last words."""
+        """Wait for the engine to exit, and return an error with the last lines of its log."""
         assert self._reader
         status = await self._processes[0].wait()
         await asyncio.wait([self._reader], timeout=2)
@@ -81,7 +81,7 @@ class ChildEngine:
 
 
 def require_engine(arguments: Sequence[str]) -> str | None:
-    """The path of llama-server, or None for the embedded engine."""
+    """Return the path of llama-server, or None for the embedded engine. This raises if there is neither."""
     if server := shutil.which("llama-server"):
         return server
     if arguments:
@@ -104,7 +104,7 @@ def _command(weights: Weights, port: int, context: int | None, arguments: Sequen
     if server := require_engine(arguments):
         size = ["--ctx-size", str(context)] if context else []
         sight = ["--mmproj", projector] if projector else []
-        # Ours come last, so that they win.
+        # toolspeak's own arguments come last, so that they override the user's.
         return [server, "--model", model, *size, *sight, *arguments, "--host", "127.0.0.1", "--port", str(port)]
     return [sys.executable, "-P", str(_HERE / "embedded.py"), model, str(port), str(context or 0), projector]
 

@@ -10,7 +10,7 @@ class ResumeFilter:
     """When a turn is resumed, its text is parsed again. This drops the text that has already gone out."""
 
     def __init__(self, reasoning: str, content: str) -> None:
-        """These are a prefill's, which the client has already."""
+        """`reasoning` and `content` are those of a prefill, which the client has already."""
         self._lengths = {ReasoningDelta: len(reasoning), ContentDelta: len(content)}
         self._to_skip = dict(self._lengths)
 
@@ -46,11 +46,11 @@ class StopStrings:
         self.hit: str | None = None
 
     def passed(self, text: str) -> str:
-        """The text that is now certain to come before any stop string."""
+        """Take more text, and return the part that is now certain to come before any stop string."""
         if not self.strings:
             return text
         text = self._tail + text
-        # The one that ends first, as it would if the text came a character at a time.
+        # Take the stop string that ends first, as would happen if the text came one character at a time.
         if found := [(at + len(stop), at, stop) for stop in self.strings if (at := text.find(stop)) >= 0]:
             _, start, self.hit = min(found)
             self._tail = ""
@@ -76,7 +76,7 @@ class Layout:
     """Removes the whitespace that the template puts around the reasoning and before the answer."""
 
     def __init__(self, prefilled: Message, around_reasoning: bool = False, before_answer: str = "") -> None:
-        """The template puts newlines `around_reasoning`, and this whitespace between that and the answer."""
+        """Describe the template: whether it puts newlines around the reasoning, and what it puts before the answer."""
         self.has_answer = bool(prefilled.content.strip())
         self._has_reasoning = bool(prefilled.reasoning.strip())
         self._around_reasoning = around_reasoning
@@ -85,11 +85,11 @@ class Layout:
         self._waiting_newlines = 0
 
     def restart(self) -> None:
-        """The whitespace that was waiting may have been cut from the turn."""
+        """Forget the whitespace that was waiting, because it may have been cut from the turn."""
         self._leading_space = ""
 
     def reasoning(self, text: str) -> str:
-        """Newlines wait until more reasoning follows them."""
+        """Pass on reasoning. Newlines at its end wait until more reasoning follows them."""
         if not self._around_reasoning:
             return text
         if not (kept := text.rstrip("\n")):
@@ -100,7 +100,10 @@ class Layout:
         return passed
 
     def content(self, text: str) -> str:
-        """Content that is only whitespace never goes out, since clients would show it as an answer."""
+        """Pass on content.
+
+        Content that is only whitespace never goes out, because clients would show it as an answer.
+        """
         if self.has_answer:
             return text
         if not text.strip():

@@ -1,7 +1,7 @@
-"""Sends calls out as they are written. What has gone out cannot be written again, so it is checked before it is closed.
+"""Sends calls out while they are being written, and checks each one before it is closed.
 
-This only watches: each call still passes through the delivery, and is reviewed with its turn. A call goes out live only
-if all before it did. Any other is held as usual, and can be retried.
+Each call still passes through the delivery and is reviewed with its turn. But what has gone out cannot be written
+again. A call goes out live only if all calls before it did. Any other call is held as usual, and can be retried.
 """
 
 import dataclasses
@@ -21,21 +21,22 @@ from toolspeak.turns.verdict import Finding
 class LiveCalls:
     def __init__(self, request: Request, guards_loops: bool) -> None:
         self.begun: dict[int, CallBegun] = {}
-        """By offset."""
+        """The calls that have begun to go out, by their offsets."""
         self.open_at: int | None = None
-        """The call that has begun and is not closed."""
+        """The offset of the call that has begun to go out and is not closed yet."""
         self.has_failed = False
-        """That call never will be."""
+        """The open call has proved faulty, and will never be closed."""
         self._request = request
         self._guards_loops = guards_loops
         self._held_tools = {tool.name for tool in request.tools if not tool.may_stream}
         self._sent: list[str] = []
         self._last_closed: ToolCall | None = None
         self._echo: CallDelta | None = None
-        """The call being written, for as long as it is the same as the one before. A loop must not go out."""
+        """The call being written, for as long as it is the same as the call before. It is held, in case it is a loop.
+        """
 
     def accept(self, event: Parsed, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
-        """In place of the delivery's `accept`."""
+        """Take one event of the parser, pass it to the delivery, and return what goes to the client now."""
         if isinstance(event, CallDelta):
             if self._echo and self._echo.offset == event.offset and not event.name:
                 event = replace(self._echo, text=self._echo.text + event.text)
@@ -49,10 +50,11 @@ class LiveCalls:
         return delivery.accept(event)
 
     def release(self, calls: Sequence[CallEvent], delivery: Delivery) -> list[ReplyEvent]:
-        """In place of the delivery's `release`."""
+        """Have the delivery release its held text, and those of these calls that have not gone out live."""
         unsent = [event for event in calls if event.offset not in self.begun]
         has_text = any(not isinstance(event, CallEvent) and event.text.strip() for event in delivery.held)
-        # Messages would have to close an open call's block to begin another, and mere layout is not worth one.
+        # To send more text, the Messages API would have to close an open call's block. Mere whitespace is not worth a
+        # block.
         if self.open_at is not None or (self.begun and not unsent and not has_text):
             return []
         return [*delivery.release(unsent)]

@@ -10,7 +10,7 @@ from toolspeak.events import ContentDelta
 
 class _Waiting(NamedTuple):
     offset: int
-    """In the turn's text."""
+    """Where the token begins in the turn's text."""
     text: str
     scores: tuple[TokenScore, ...]
 
@@ -22,7 +22,7 @@ class LogprobAligner:
         self._length = 0
 
     def resume_at(self, length: int) -> None:
-        """The turn's text has this length now; what stood after that was cut."""
+        """Note that the turn's text has been cut back to this length, and forget the tokens after it."""
         self._waiting = deque(waiting for waiting in self._waiting if waiting.offset < length)
         self._length = length
 
@@ -32,7 +32,7 @@ class LogprobAligner:
         self._length += len(piece.text)
 
     def scored(self, delta: ContentDelta) -> ScoredDelta:
-        """With the tokens that wrote it. Those before them wrote markup or layout, and are dropped."""
+        """Return the delta with the tokens that wrote it. Tokens before those wrote only markup, and are dropped."""
         start = "".join(waiting.text for waiting in self._waiting).find(delta.text)
         left, scores = start + len(delta.text) if start >= 0 else 0, list[TokenScore]()
         while left > 0:

@@ -30,7 +30,8 @@ class TagGrammar:
             return self._member(literal(self._dialect.label.escaped(name)), schemas)
 
         def other(group: OtherKeys, keys: Keys) -> str | None:
-            # The parser can type an undeclared value only by these keywords, so the model must be invited by them.
+            # The parser can give an undeclared value a type only from these keywords, so without them no such key is
+            # allowed.
             if keys.declared and not shape.has("additionalProperties", "patternProperties"):
                 return None
             if not self._compiler.shapes.of_all(group.schemas):
@@ -55,7 +56,7 @@ class TagGrammar:
         )
 
     def _values(self, shape: Shape) -> list[tuple[str, str]]:
-        """For each type that the value may have, the rule for such a value and its closer."""
+        """For each type that the value may have, return the rule for such a value and its closer."""
         compiler = self._compiler
         if shape.has("not", "if"):
             compiler.loosen("not" if shape.has("not") else "if")
@@ -86,7 +87,7 @@ class TagGrammar:
             spellings = [*(pad + text + pad for text in listed), *(text for text in listed if text == text.strip())]
             return rules.literals({text + closer: () for text in spellings})
         limited = shape.counts("Length") != (0, None)
-        # A constrained string cannot quote the closer, which is too high a price for a mere length at first.
+        # A constrained string cannot contain the closer. For a mere length limit, that is accepted only in a retry.
         if shape.has("pattern", "format") or (limited and self._compiler.tight):
             inside = self._compiler.notation.raw_text(shape, closer)
             return inside and rules.add((literal(pad), inside, literal(pad + closer)))
@@ -98,7 +99,10 @@ class TagGrammar:
         return self._rules.once("free text", self._make_free_text)
 
     def _make_free_text(self) -> str:
-        """Any text and the closer. As in the reader, a closer is data unless the rest of the call follows it."""
+        """Make the rule for any text and its closer.
+
+        As in the reader, a closer is data unless the rest of the call follows.
+        """
         dialect, rules, frame = self._dialect, self._rules, self._frame
         watched = {dialect.closer: "closed"} | ({frame.head.opener: "quoting"} if frame.head else {})
         followers = dict.fromkeys((dialect.label.opener, *frame.ends))

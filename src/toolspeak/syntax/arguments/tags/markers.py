@@ -15,19 +15,22 @@ class TagMarkers(DialectPart, frozen=True):
     value_closer: str
     value_opener: str = ""
     padding: str = ""
-    """What the model writes at each end of a value, and is not part of it."""
+    """Text that the model writes at each end of a value and that is not part of the value."""
     escapes: Escapes = ()
     type_words: tuple[tuple[str, str], ...] = ()
-    """What `{type}` is for each JSON type, where that is not the type's own name."""
+    """The word in the `{type}` slot for each JSON type, where it is not the type's own name."""
     string_quotes: tuple[str, str] | None = None
     """Markers that may stand around a string, as CDATA's do."""
     python_values: bool = False
     """Lists and objects may be written as Python prints them."""
     other_value_closers: tuple[str, ...] = ()
     loses_value_closers: bool = False
-    """A line that starts with a declared key, or closes the call, ends a value. No value can then hold such a line."""
+    """The model may forget a value's closer.
+
+    A line that starts with a declared key or closes the call then ends the value.
+    """
     doubles_value_closers: bool = False
-    """Of the two readings of a value that ends in its closer, the likelier is that the closer was doubled."""
+    """If a value ends in its own closer, this model has more likely doubled the closer than meant it as text."""
 
     def check(self) -> None:
         fault = pattern_fault(self.key, ("name", "type"))

@@ -142,7 +142,7 @@ class TagReader:
         return fields
 
     def _key_without_opener(self) -> Step[LabelSlots | None]:
-        """A declared key and its label's end, after a wrong marker or none."""
+        """Read a declared key and the end of its label, where the marker before them is wrong or missing."""
         scanner, dialect, start = self._scanner, self._dialect, self._scanner.offset
         if not self._may_slip or not dialect.label.ends_in_a_marker or (yield from scanner.peek(self._ends)):
             return None
@@ -187,7 +187,7 @@ class TagReader:
             end = yield from self._value_end(key, emit)
             text, options = self._settled(key, scanner.between(start, end), is_string)
         if len(options) > 1:
-            live.pause()  # The other arguments have a say in its type.
+            live.pause()  # The value's type depends on the other arguments, so it cannot be reported yet.
         elif options:
             live.value(options[0])
         if key in self._readings:
@@ -199,13 +199,13 @@ class TagReader:
         self._readings[key], self._texts[key] = options, text
 
     def _allowed(self, key: str, is_string: bool | None) -> set[str] | None:
-        """Only for reporting a string as it is read."""
+        """Return the types that the value may have. This is used only to report a string while it is read."""
         if is_string is None and self._context.live.is_wanted:
             return self._types.allowed(key)
         return {"string"} if is_string else set()
 
     def _quoted_string(self, allowed: set[str] | None) -> Step[str | None]:
-        """Read a value that is all in the dialect's quotes, and its closer."""
+        """Read a value that is wholly inside the dialect's string markers, and its closer."""
         scanner, dialect = self._scanner, self._dialect
         if not dialect.string_quotes or not (
             yield from scanner.take(markers(dialect.padding + dialect.string_quotes[0]))
@@ -222,7 +222,10 @@ class TagReader:
         return text
 
     def _settled(self, key: str, written: str, is_string: bool | None) -> tuple[str, tuple[str, ...]]:
-        """A value's text and readings. One that ends in its own closer may be XML, or have its closer doubled."""
+        """Return a value's text and its readings.
+
+        A value that ends in its own closer may be XML, or have a doubled closer.
+        """
         dialect, context = self._dialect, self._context
 
         def read_as(padded: str) -> tuple[str, tuple[str, ...]]:
@@ -264,7 +267,7 @@ class TagReader:
         dialect, scanner, interrupts = self._dialect, self._scanner, self._context.interrupts
         closers = (dialect.closer, *dialect.other_value_closers)
         wanted = markers(*closers, self._call_opener, dialect.label.opener, self._frame.closer, *interrupts)
-        # The call cannot end, nor the reasoning, before one of these has.
+        # Neither the call nor the reasoning can end before one of these characters has come.
         last_characters = {marker[-1] for marker in (*self._frame.ends, *interrupts)}
         wakes_on = last_characters.pop() if len(last_characters) == 1 else ""
         start, holds_a_key = scanner.offset, False
@@ -293,7 +296,7 @@ class TagReader:
             yield from (self._layout() if has_escaped_newlines else scanner.space())
             if (yield from scanner.peek(self._followers)) or scanner.ends_before(self._followers):
                 return True
-            # Source code that quotes these tags has a backslash and an n between them too.
+            # Source code that quotes these tags may have a written `\n` between them in place of a line end.
             if holds_a_key:
                 return False
             yield from self._layout()
@@ -303,7 +306,7 @@ class TagReader:
             return self._is_next_key(fields, key)
 
     def _ends_unclosed(self, marker: str, key: str, value_start: int) -> Step[bool]:
-        """Whether the value ends at this key's opener or call's closer, although it has no closer."""
+        """Whether a value that has no closer ends at this marker, which is a key's opener or the call's closer."""
         dialect, scanner, end = self._dialect, self._scanner, self._scanner.offset
         may_be_lost = dialect.loses_value_closers and scanner.between(end - 1, end) == "\n"
         with self._looking_ahead():
@@ -316,7 +319,10 @@ class TagReader:
             return may_be_lost and bool((yield from scanner.peek(markers(*self._frame.list_closers))))
 
     def _holds_markup(self, value: str) -> bool:
-        """If a value with no closer does, it may have run on into other arguments or calls, or into half a closer."""
+        """Whether a value contains markup.
+
+        One that also lacks its closer may have run on into other arguments or calls.
+        """
         dialect = self._dialect
         half_closers = tuple(start for start in markers(dialect.closer).beginnings if len(start) > 2)
         whole = stripped(*dialect.markers, self._call_opener, self._frame.closer)
@@ -327,7 +333,7 @@ class TagReader:
         return name in self._types.declared and name != key and name not in self._readings
 
     def _closers_end_the_output(self) -> Step[bool]:
-        """At the call's closer."""
+        """Whether only closers stand between the cursor, which is at the call's closer, and the end of the output."""
         scanner, outer = self._scanner, markers(*self._frame.list_closers, *self._context.framing)
         scanner.advance(len(self._frame.closer))
         yield from self._layout()
@@ -336,7 +342,10 @@ class TagReader:
         return scanner.stop == "eos" and scanner.ends_before(outer)
 
     def _skip_quoted_call(self) -> Step[None]:
-        """At a call's opener. If its head and first key follow, advance through that call's closer."""
+        """Skip a call that a value quotes.
+
+        The cursor is at its opener, and it is skipped only if a head and a key follow.
+        """
         scanner, opener, interrupts = self._scanner, self._call_opener, self._context.interrupts
         wanted, depth = markers(opener, self._frame.closer, *interrupts), 0
         while (marker := (yield from scanner.until(wanted))) and marker not in interrupts:

@@ -36,7 +36,7 @@ class BlockGrammar:
             self._define_free_content()
 
     def _define_bound_content(self) -> None:
-        """The content is nothing but calls, or one answer."""
+        """Define a turn whose content must be nothing but calls, or one answer in a given format."""
         rules, shape = self._rules, self._shape
         content = [self._only_calls(in_open_list=False)] if shape.has_calls else []
         if shape.answer == "exact":
@@ -76,7 +76,7 @@ class BlockGrammar:
             rules.define("list", [(*call_list.after_opener_rule(), *self._call_opener(), "listed-call")])
 
     def _message(self, phase: str) -> list[Symbols]:
-        """The start of a message, where a call may need no marker."""
+        """Return the alternatives for the start of a message, where a call may need no marker."""
         binding, opener = self._markup.bare_binding, self._markup.reasoning.answer_marker
         if not binding or self._shape.calls == "free":
             return [(self._text.rule(phase),)]
@@ -116,7 +116,7 @@ class BlockGrammar:
             openers |= dict.fromkeys(call_list.openers, Fork("list", after_opener, markup.binding))
             listed = {markup.call.opener: Fork("listed-call", "content", markup.binding)} if markup.call.opener else {}
 
-        # Where a message starts anew, so may a call that has no marker.
+        # Wherever a new message starts, a call that has no marker may start too.
         starts = stripped(*self._framing, self._turn.separator) if markup.bare_binding else ()
 
         def phase(markers: Mapping[str, str | Fork | None], may_end: bool = True, on_text: str = "") -> Phase:
@@ -160,7 +160,10 @@ class BlockGrammar:
         return *first, *call, rules.repeat((rules.add(*betweens), *call), 0, most and most - 1, (end,))
 
     def _header(self) -> Symbols:
-        """A call's recipient. Only the name in the call itself counts, so this one is left free."""
+        """Return the grammar of a call's recipient.
+
+        Only the name in the call itself counts, so this name is unconstrained.
+        """
         if not self._turn.recipient:
             return ()
         before, after = map(literal, self._turn.recipient.strip().split("{name}"))
@@ -171,7 +174,7 @@ class BlockGrammar:
         return (literal(opener),) if opener else ()
 
     def _layout(self) -> str:
-        """What may stand around the content without being part of it."""
+        """Return the rule for the whitespace and framing that may stand around the content."""
         if not self._framing:
             return GAP
         framing = self._rules.literals(dict.fromkeys(self._framing, ()))
@@ -182,7 +185,7 @@ class BlockGrammar:
         return self._layout(), *self._optional(reasoning.closer if reasoning.lone_closer else "")
 
     def _exact_lead(self) -> Symbols:
-        """The markup before an answer, with no whitespace but its own."""
+        """Return the grammar of the markup before an answer, with no whitespace except what belongs to that markup."""
         reasoning = self._markup.reasoning
         texts = [(reasoning.closer if reasoning.lone_closer else ""), reasoning.after_closer, reasoning.answer_opener]
         return tuple(self._rules.add((literal(text),), ()) for text in texts if text)

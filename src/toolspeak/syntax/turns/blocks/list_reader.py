@@ -19,7 +19,7 @@ _REST_OF_A_SENTENCE = r""" [a-z]|[.,;:!?)'"]"""
 
 
 class Surroundings(NamedTuple):
-    """The markers of the turn, which a list must leave alone."""
+    """The turn's other markers, which the reader of a list must not consume."""
 
     reasoning_closers: tuple[str, ...]
     turn_ends: tuple[str, ...]
@@ -39,7 +39,7 @@ class ListReader:
         self._call_closers = tuple(closer for call in calls for closer in (*call.arguments.closers, call.end))
         self._in_list = False
         self._after_call = False
-        """The block has a call, and no fault has ended it."""
+        """Whether the block has had a whole call."""
         self._has_failed = False
         self.openers = (*self._call_openers, *call_list.openers) if reading.tools else ()
 

@@ -7,13 +7,14 @@ from toolspeak.syntax.turns.markup import Markup
 
 class BlockMarkers(Part, frozen=True):
     answer_closer: str = ""
-    """What the model writes after its text and before any calls."""
+    """The marker that the model writes after its text and before any calls."""
     closer: str = ""
-    """What it writes last."""
+    """The marker that the model writes at the very end of its turn."""
     other_framing: tuple[str, ...] = ()
-    """Like those two, markup around the parts of a turn that says nothing and is dropped."""
+    """More markers that, like the two above, only frame the parts of a turn and are dropped."""
     separator: str = ""
-    """Where the reasoning, the answer and the calls are messages of their own: what stands between two."""
+    """The marker between two messages, in a format where the reasoning, the answer and the calls are separate messages.
+    """
     recipient: str = ""
     """The pattern of a header that names the tool once more, before the markup of its call."""
 
@@ -35,7 +36,7 @@ class BlockMarkers(Part, frozen=True):
             format.require("calls", not markup.call.opener, "in brackets have no opener of their own")
 
     def markers(self, markup: Markup) -> tuple[str, ...]:
-        """Everything that has a meaning in the model's output."""
+        """Return every marker that has a meaning in the model's output."""
         reasoning = markup.reasoning
         own = (reasoning.opener, *reasoning.closers, *self.framing, *markup.call_markers, *markup.turn_ends)
         return tuple(dict.fromkeys(filter(None, (*own, self.separator))))

@@ -32,7 +32,8 @@ class BlockReader:
         self._call_markers = markup.call_markers if reading.tools else ()
         self._closers = (*markup.closers, *markup.call.arguments.closers)
         self._shows_reasoning = False
-        """The text has an opener of reasoning, so a closer may belong to that."""
+        """Whether the answer has mentioned the reasoning's opener, so that a later closer may belong to that mention.
+        """
 
     def read(self) -> Step[None]:
         scanner, output, markup = self._scanner, self._output, self._markup
@@ -81,7 +82,10 @@ class BlockReader:
                 yield from self._begin_block()
 
     def _begin_block(self) -> Step[None]:
-        """Where no content has come yet, the reasoning's opener still opens it."""
+        """Read the start of the content.
+
+        As long as no content has come, the reasoning's opener still opens the reasoning.
+        """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
         self._quotes.is_open = False
         yield from scanner.space()
@@ -118,7 +122,7 @@ class BlockReader:
         return bool(begun.text) and (yield from self._lists.read(bare=True))
 
     def _next_message(self) -> Step[None]:
-        """A separator may be as plain as `>>>`, so it is text unless a message follows."""
+        """Read a separator. It may be as plain as `>>>`, so it counts as text unless a message follows it."""
         scanner, output, start = self._scanner, self._output, self._scanner.offset
         scanner.advance(len(self._separator))
         if not output.fence and (yield from self._begin_message()):
@@ -145,10 +149,14 @@ class BlockReader:
         elif is_unquoted_content and (yield from self._unread.read_as_broken(marker)):
             return
         elif not (output.has_call and (yield from self._drop_if_alone_on_its_line(marker))):
-            self._as_text(marker[0])  # The rest may hold the beginning of another.
+            # Only one character is consumed, because the rest may hold the beginning of another marker.
+            self._as_text(marker[0])
 
     def _drop_if_alone_on_its_line(self, marker: str) -> Step[bool]:
-        """There a marker that opens or closes nothing is no mention of one. A model that has lost its way writes it."""
+        """Drop a stray marker that has a line to itself.
+
+        That is no mention of it, but a sign that the model lost its way.
+        """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
         if output.channel == "reasoning" or output.fence or not output.tail.endswith("\n"):
             return False
@@ -160,7 +168,10 @@ class BlockReader:
         return True
 
     def _half_written(self, fragment: str) -> None:
-        """The output ended inside a marker. That is framing if it is more than what any text may end with."""
+        """Handle a marker that the end of the output cut short.
+
+        It is dropped only if ordinary text would not end that way.
+        """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
         is_quoted = output.tail.endswith("`") or self._quotes.covers_next_marker()
         opens_a_call = any(opener.startswith(fragment) for opener in self._lists.openers)

@@ -27,7 +27,7 @@ class UnreadMarkup:
         self._scanner = reading.scanner
         self._output = reading.output
         self._judged_to = 0
-        """Markers before this offset have been looked past already."""
+        """The reader has already looked ahead up to this offset, so markers before it need no second look."""
 
     def read_as_broken(self, marker: str) -> Step[bool]:
         """Read from the marker at the cursor to the end of the turn, if that is a broken call."""
@@ -50,7 +50,7 @@ class UnreadMarkup:
     def _is_a_broken_call(self, marker: str, mid_sentence: bool, binds: bool) -> Step[bool]:
         scanner, markup, start = self._scanner, self._markup, self._scanner.offset
         if marker in markup.closers:
-            # With no opener, this closes the text before it.
+            # A closer with no opener would close the text before it, as if that were a call.
             closes_text = self._output.has_content and not self._output.tail.endswith(("...", "…"))
             return closes_text and not mid_sentence and (yield from self._look_ahead()) == "closed"
 
@@ -94,7 +94,10 @@ class UnreadMarkup:
         return bool(gap and word) and not names_a_tool
 
     def _look_ahead(self, within_the_line: bool = False) -> Step[str]:
-        """Advance through markup and text: "closed" or "open" if the turn ends so, or nothing if it goes on."""
+        """Advance through markup and text to see how the turn ends.
+
+        Return "closed" if it ends on a call's closer, "open" if it ends without one, and an empty string if it goes on.
+        """
         scanner, markup = self._scanner, self._markup
         line_end = "\n" if within_the_line else ""
         wanted = markers(*markup.call_markers, *self._framing, *markup.turn_ends, line_end)

@@ -1,4 +1,4 @@
-"""What a request to llama-server's `/completion` says beside its prompt."""
+"""Makes the fields, other than the prompt, of a request to llama-server's `/completion`."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from toolspeak.backends.engine.protocol import Generation
 _COLDEST, _HOTTEST = 1e-5, 1e4
 """Logits are divided by the temperature, and the engine aborts when one overflows or is no number."""
 _LEAST_XTC_THRESHOLD = 1e-20
-"""With none, the token that XTC keeps is one that the grammar has ruled out, and the engine aborts."""
+"""With a threshold of 0, XTC may keep only a token that the grammar has ruled out, and the engine then aborts."""
 
 
 def completion_fields(generation: Generation, other_tokens: set[str], is_ik: bool) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def completion_fields(generation: Generation, other_tokens: set[str], is_ik: boo
         "repeat_penalty": sampling.repetition_penalty or 1.0,
         "presence_penalty": sampling.presence_penalty or 0.0,
         "frequency_penalty": sampling.frequency_penalty or 0.0,
-        # ik_llama.cpp keeps these in the slot, for whoever comes next, until a request has a list.
+        # ik_llama.cpp keeps these settings in the slot for the next request, unless that request sends its own.
         **({"logit_bias": [], "ignore_eos": False} if is_ik else {}),
         **generation.own_fields,
     }
@@ -49,9 +49,12 @@ def completion_fields(generation: Generation, other_tokens: set[str], is_ik: boo
 
 
 def _dynamic_temperature(middle: float, spread: float) -> dict[str, float]:
-    """The engine picks a temperature within `spread` of `middle`, so the same bounds hold for that whole span."""
+    """Bound a dynamic temperature.
+
+    The engine picks one within `spread` of `middle`, so that whole span must be safe.
+    """
     highest = min(middle + spread, _HOTTEST)
-    # The engine subtracts in single precision, where a small share of the highest still counts.
+    # The engine subtracts in single precision, so the lowest value must not vanish beside the highest.
     lowest = max(middle - spread, highest * 1e-5, _COLDEST)
     if lowest >= highest:
         return {"dynatemp_range": 0.0}

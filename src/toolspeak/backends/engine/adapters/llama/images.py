@@ -1,4 +1,4 @@
-"""A prompt with images for llama-server, which takes it only as one string and finds special tokens all through it."""
+"""Builds a prompt with images for llama-server, which takes it only as one string and finds special tokens anywhere."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -16,11 +16,14 @@ _BARRED = r"<\|[^\s<>|]{1,64}\|>|<｜[^\s<>｜]{1,64}｜>"
 
 class Media(Struct):
     media_marker: str = "<__media__>"
-    """Recent builds make up another each time that they start."""
+    """Recent builds make up a new marker each time that they start."""
 
 
 def prompt_with_images(segments: Sequence[str | Image], marker: str, tokens: Collection[str]) -> dict[str, Any]:
-    """The model reads each break and may copy it, so one is put only where a real token would span two segments."""
+    """Join the segments into one string.
+
+    The model may copy a break, so one is put only where a token would span two.
+    """
     token = re.compile("|".join([_BARRED, *map(re.escape, sorted(tokens, key=len, reverse=True))]))
     inert_marker, text = marker[0] + _BREAK + marker[1:], []
     for is_text, parts in groupby(segments, lambda part: isinstance(part, str)):
@@ -35,7 +38,7 @@ def prompt_with_images(segments: Sequence[str | Image], marker: str, tokens: Col
 def _joined(texts: list[str], token: re.Pattern[str]) -> str:
     whole, parts, cut = "".join(texts), [], 0
     for text in texts:
-        # A cut is within the first two characters of what it keeps apart.
+        # A cut always lies within the first two characters of the marker that it breaks.
         matches = (token.match(whole, start) for start in (cut - 1, cut - 2) if start >= 0)
         parts += [(_BREAK if any(match and match.end() > cut for match in matches) else ""), text]
         cut += len(text)

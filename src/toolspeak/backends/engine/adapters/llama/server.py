@@ -44,7 +44,7 @@ class _Tokens(Struct):
 class _Slot(Struct):
     is_processing: bool = False
     state: int = 0
-    """ik_llama.cpp's way to say so."""
+    """ik_llama.cpp reports a busy slot in this field."""
 
 
 class _Scored(Struct):
@@ -155,9 +155,10 @@ class LlamaServer:
         return len(await self._tokenize(parts[0] if len(parts) == 1 else parts, add_special=True))
 
     async def _count_with_images(self, segments: Sequence[str | Image]) -> int:
-        """No route counts images on all builds, but a prompt that is too long is refused at once, with its true size.
+        """Count the tokens of a prompt with images.
 
-        ik_llama.cpp would cut such a prompt short instead, so there the real one is read.
+        No route does that on all builds. But a prompt that is too long is refused at once, with its true size, so the
+        prompt is padded. ik_llama.cpp would cut such a prompt short instead, so there the real prompt is read.
         """
         padding = "" if self._is_ik else " a" * (self._context or 0)
         end = texts_in(segments[-1:])
@@ -174,17 +175,19 @@ class LlamaServer:
         return self._outputs(generation, must_fit=True)
 
     async def _fitted(self, generation: Generation) -> tuple[Generation, int]:
-        """With a limit that ends before the context does, and the prompt's size if that had to be found out.
+        """Lower a generation's limit so that it ends before the context does.
+
+        Also return the prompt's size, if it was counted.
 
         An engine that shifts its context, as ik_llama.cpp does by default, would forget part of the prompt and go on.
-        And a busy one reports an overflow only once it has a free slot.
+        And a busy engine reports an overflow only once it has a free slot.
         """
         texts, context = texts_in(generation.segments), self._context
         # No token is shorter than a byte.
         upper_bound = sum(len(text.encode()) + 1 for text in texts) + generation.max_tokens
         if not (self._is_ik or self._shared.is_known or (context and upper_bound >= context)):
             return generation, 0
-        # With a projector, llama-server never shifts.
+        # With a projector, llama-server never shifts its context, so the images need not be counted.
         prompt_tokens = await self.count_tokens(generation.segments if self._is_ik else texts)
         room = context - prompt_tokens - 1 if context else generation.max_tokens
         if room < 1:
@@ -266,7 +269,10 @@ class LlamaServer:
         return (await self._transport.call("/tokenize", _Tokens, {"content": content, **options})).tokens
 
     async def _token_shaped_in_vocabulary(self) -> set[str]:
-        """No route lists the special tokens, but vocabularies keep them at their two ends."""
+        """Search the vocabulary for special tokens.
+
+        No route lists them, but vocabularies keep them at their two ends.
+        """
         listing = await self._transport.optional("/v1/models", Cards) or Cards([])
         # A router lists all its models.
         card = next((card for card in listing.data if card.id == self._transport.model or len(listing.data) == 1), None)
@@ -277,7 +283,7 @@ class LlamaServer:
         return set(_TOKEN_SHAPED.findall(str((spelled or {}).get("content"))))
 
     async def _single_tokens_among(self, texts: set[str]) -> dict[str, int]:
-        """In one request, which ik_llama.cpp cannot do."""
+        """Find which texts are single tokens. This takes one request, except on ik_llama.cpp."""
         pieces = await self._tokenize("\n".join(sorted(texts)), with_pieces=True)
         named = [token for token in pieces if isinstance(token, dict) and isinstance(token.get("piece"), str)]
         return {token["piece"]: token["id"] for token in named if token["piece"] in texts}

@@ -14,7 +14,7 @@ from toolspeak.backends.engine.protocol import EngineDefaults
 from toolspeak.conversation import Sampling, Thinking
 
 _FILE_SUFFIX = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$")
-# Our name for each sampler, the engine's, its built-in default, and the options that set it.
+# Each row has our name for a sampler, the engine's name, its built-in default, and the options that set it.
 _SAMPLERS = (
     ("temperature", "temperature", 0.8, ("--temp", "--temperature")),
     ("top_k", "top_k", 40, ("--top-k",)),
@@ -41,7 +41,7 @@ class Props(Struct):
     role: str | None = None
     error: Any = None
     n_ctx: int | None = None
-    """Only ik_llama.cpp has this here."""
+    """Only ik_llama.cpp has this field at the top level."""
     chat_template: str | None = None
     chat_template_tool_use: str | None = None
     bos_token: str | None = None
@@ -65,13 +65,14 @@ class Props(Struct):
 
 
 def defaults_of(props: Props, arguments: Sequence[str]) -> EngineDefaults:
-    """The arguments are known only for an engine that toolspeak or a router started."""
+    """Work out the engine's defaults. Its arguments are known only if toolspeak or a router started it."""
     settings = props.default_generation_settings
     shown = settings["params"] if isinstance(settings.get("params"), dict) else settings
     told: dict[str, Any] = {}
     for name, own_name, built_in, options in _SAMPLERS:
         if isinstance(value := shown.get(own_name), int | float):
-            value = float(f"{value:.6g}") if isinstance(value, float) else value  # The engine keeps 32 bits.
+            # The engine stores 32-bit floats, so further digits are noise.
+            value = float(f"{value:.6g}") if isinstance(value, float) else value
             if value != built_in or option_value(arguments, *options):
                 told[name] = value
     limit = _number(option_value(arguments, "-n", "--predict", "--n-predict") or str(shown.get("n_predict")))

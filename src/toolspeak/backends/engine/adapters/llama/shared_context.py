@@ -1,7 +1,8 @@
-"""Makes generations take turns in a context that all of an engine's slots share.
+"""Makes generations take turns when all of an engine's slots share one context.
 
-llama-server does not say whether they do, and fails every running generation when the context is full. So nobody waits
-until that has happened once. From then on a generation starts when it fits beside all that came before it.
+llama-server does not say whether its slots share the context, and it fails every running generation when the context is
+full. So no generation waits until that has happened once. From then on, a generation starts only when it fits beside
+those that came before it.
 """
 
 import asyncio
@@ -10,13 +11,13 @@ from contextlib import asynccontextmanager
 from itertools import takewhile
 
 _FOR_OUTPUT = 1 / 16
-"""Of the context. Most turns are far shorter than their limit, and one that outgrows this may be resumed alone."""
+"""The share of the context that is reserved for a turn's output. A turn that outgrows it may be resumed alone."""
 
 
 class SharedContext:
     def __init__(self, size: int) -> None:
         self.is_known = False
-        """To be shared."""
+        """Whether the context has been seen to be shared."""
         self._size = size
         self._claims: dict[object, int] = {}
         self._released = asyncio.Event()

@@ -1,6 +1,9 @@
 import re
 from pathlib import Path
 
+import pytest
+
+from tests.support.trained import converted_by_toolspeak
 from toolspeak.cli import main
 from toolspeak.config_file import read_config
 from toolspeak.formats import FORMATS
@@ -10,12 +13,27 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 
 
-def test_the_library_examples_run():
-    examples = re.findall(
-        r"```python\n(.*?)```", PAGES[ROOT / "README.md"] + PAGES[ROOT / "docs/library.md"], re.DOTALL
-    )
-    assert len(examples) == 3
-    exec("\n".join(examples), {})
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "README.md"] + PAGES[ROOT / "docs/library.md"], re.DOTALL)
+
+
+def test_the_examples_of_parsing_and_rendering_run():
+    assert len(EXAMPLES) == 4
+    exec("\n".join(EXAMPLES[2:]), {})
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_client_run_on_the_starter_model():
+    converted_by_toolspeak()
+    exec(EXAMPLES[0], tool_loop := {})
+    assert tool_loop["messages"][-1]["content"] == "It is 21 degrees in Lisbon."
+    assert "21" in tool_loop["message"].content
+    exec(EXAMPLES[1], streaming := {})
+    assert streaming["message"].content
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", PAGES[ROOT / "docs/architecture.md"])
+    assert named and [name for name in named if not (ROOT / "src/toolspeak" / name).exists()] == []
 
 
 def test_links_lead_somewhere():

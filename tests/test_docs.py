@@ -32,7 +32,7 @@ def test_the_examples_of_the_client_run_on_the_starter_model():
 
 
 def test_the_architecture_names_only_files_that_exist():
-    named = re.findall(r"`([\w/]+\.py)`", PAGES[ROOT / "docs/architecture.md"])
+    named = re.findall(r"`(?!tests/)([\w/]+\.py)`", PAGES[ROOT / "docs/architecture.md"])
     assert named and [name for name in named if not (ROOT / "src/toolspeak" / name).exists()] == []
 
 

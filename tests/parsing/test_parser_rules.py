@@ -39,7 +39,7 @@ BROKEN = kimi_call("shell", "{'command': 'ls'}")
         (f"<think>a{BLOCK}</think>b", f"a{BLOCK}", "b", 0),
         (f"<think>a{BLOCK} no {BLOCK}", f"a{BLOCK} no ", "", 1),
         (f"<think>{kimi_section(GOOD, BROKEN)}", kimi_section(GOOD, BROKEN), "", 0),
-        (f"a {BLOCK} b {BLOCK} c", "", "a  b  c", 2),
+        (f"A. {BLOCK} b {BLOCK} c", "", "A.  b  c", 2),
         (f"a{SECTION} {SECTION_END}b", "", "ab", 0),
         (f"a{SECTION_END}b", "", f"a{SECTION_END}b", 0),
         (f"a{SECTION}", "", f"a{SECTION}", 0),

@@ -41,15 +41,15 @@ def test_a_call_in_a_fence_inside_a_longer_fence_is_free(family, call):
 @pytest.mark.parametrize(
     ("family", "begun"),
     [
-        ("kimi-k2", f"See {SECTION}{CALL}"),
-        ("qwen3-coder", "See <tool_call>\n<function="),
-        ("minimax-m2", "See <minimax:tool_call>\n<invoke name="),
+        ("kimi-k2", f"{SECTION}{CALL}"),
+        ("qwen3-coder", "<tool_call>\n<function="),
+        ("minimax-m2", "<minimax:tool_call>\n<invoke name="),
     ],
 )
 def test_a_wrappers_opener_and_a_calls_opener_bind(family, begun):
     grammar, text = toolspeak.build_grammar(family, tools=TOOLS), begun + "? Nothing more."
     assert after(grammar, begun) and not after(grammar, text)
-    assert set(kinds(parse_every_way(text, family))) == {"unread-call"}
+    assert kinds(parse_every_way(text, family)) == ["broken-call"]
 
 
 @pytest.mark.parametrize(

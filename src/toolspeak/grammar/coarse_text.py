@@ -1,7 +1,7 @@
 """Free text for xgrammar, which would take a minute over the automaton of `free_text`.
 
 Each phase is one of xgrammar's own dispatches, so it may end anywhere and knows nothing of code fences. An opener is a
-mere mention only after a backtick, or where punctuation or a lower-case word follows it.
+mere mention only where a quotation begins directly before it, or where punctuation or a lower-case word follows it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,8 @@ from toolspeak.grammar.rules import GAP, Rules, Symbols, character_class, litera
 from toolspeak.schemas.automata import Dfa, all_but, characters_of
 
 _SPACE = r"[ \t\r\n]"
+_QUOTATIONS = {" `": "`", "\n`": "`", "``": "``", ' "': "\n\n", "\n> ": "\n\n", "\n    ": "\n\n"}
+"""What may stand directly before a quoted opener, each with the text after which markers count again."""
 _AFTER_A_MENTION = (character_class(characters_of("`.,;)!?")), '" " [a-z]')
 
 
@@ -20,7 +22,7 @@ class CoarseText:
         self._phases = phases
         self._names: dict[str, str] = {}
 
-    def rule(self, phase: str, at_line_start: bool = True, unless: Dfa | None = None) -> str:
+    def rule(self, phase: str, after_a_call: bool = False, unless: Dfa | None = None) -> str:
         """Make the rule for free text in a phase.
 
         `unless` is ignored, so calls that have no marker are unconstrained.
@@ -34,8 +36,9 @@ class CoarseText:
     def _dispatch(self, phase: Phase, own_rule: str) -> str:
         sequels = self._sequels(phase)
         forks = [marker for marker, target in phase.markers.items() if isinstance(target, Fork)]
-        quotation = self._rules.dispatch({"`": own_rule}) if forks else None
-        return self._rules.dispatch(sequels | {f"{before}`{marker}": quotation for marker in forks for before in " \n"})
+        for before, closer in _QUOTATIONS.items() if forks else ():
+            sequels |= dict.fromkeys((before + marker for marker in forks), self._rules.dispatch({closer: own_rule}))
+        return self._rules.dispatch(sequels)
 
     def _until_text(self, phase: Phase) -> list[Symbols]:
         sequels, following = self._sequels(phase), self.rule(phase.on_text)

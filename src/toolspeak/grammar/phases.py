@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from toolspeak.schemas.automata import Dfa
 
@@ -19,6 +20,8 @@ class Fork:
 
     rule: str
     phase: str
+    quoted_phase: str
+    """The phase that takes over if the text does become a call, in a place where a call may be a quotation."""
     binding: Callable[[bool], Dfa]
     """Returns the automaton of the texts that begin a call, given whether the opener is in the middle of a sentence."""
 
@@ -30,8 +33,5 @@ class Phase:
     may_end: bool = False
     on_text: str = ""
     """The phase that follows as soon as anything but whitespace is written."""
-    quotable: tuple[str, ...] = ()
-    """The markers that a backtick can quote. With none, backticks mean nothing."""
-    on_quote: str = ""
-    """The phase that a quotation leads to. With none, this phase ignores its markers until the next backtick."""
-    has_fences: bool = False
+    quoting: Literal["", "inline", "all"] = ""
+    """What makes markers text: nothing, or code spans and quotation marks, or also fences and block quotes."""

@@ -31,6 +31,7 @@ class StreamParser:
         bare_calls: bool = True,
         confirmed: Collection[Guess] = (),
         live: bool = False,
+        is_from_upstream: bool = False,
     ) -> None:
         if starts_in not in get_args(Channel):
             raise RequestError(f"starts_in must be 'content' or 'reasoning', not {starts_in!r}")
@@ -39,7 +40,8 @@ class StreamParser:
         self._events = self._output.events
         self._reported = 0
         by_name = {tool.name: tool for tool in tools}
-        self._steps = self._read(format, Reading(self._scanner, self._output, by_name, bare_calls, confirmed, live))
+        reading = Reading(self._scanner, self._output, by_name, bare_calls, confirmed, live, is_from_upstream)
+        self._steps = self._read(format, reading)
         self._scanner.start(self._steps)
         self.turn_ended_at: int | None = None
         """Where the model began another message; whatever follows is not part of its turn."""
@@ -53,7 +55,7 @@ class StreamParser:
     def open_call(self) -> CallContext | None:
         """The call that is being read, unless it may prove to be a draft or a quotation."""
         output = self._output
-        return output.open_call if output.channel == "content" and not output.fence else None
+        return output.open_call if output.channel == "content" and not output.is_enclosed else None
 
     @property
     def calls(self) -> Mapping[int, CallContext]:
@@ -70,8 +72,8 @@ class StreamParser:
         return self._output.reasoning_end
 
     @property
-    def stray_closer(self) -> bool:
-        return self._output.stray_closer
+    def lone_closer(self) -> int | None:
+        return self._output.lone_closer
 
     @property
     def holds_markup(self) -> bool:

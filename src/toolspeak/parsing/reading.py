@@ -22,6 +22,8 @@ class Reading:
     confirmed: Collection[Guess]
     live: bool
     """Whether to report arguments as they are read."""
+    is_from_upstream: bool
+    """The text comes from a server that has already looked for calls in it."""
 
     @cached_property
     def longest_head(self) -> int:
@@ -29,14 +31,13 @@ class Reading:
 
     def new_context(self, start: int) -> CallContext:
         output = self.output
-        may_be_text = output.channel == "reasoning" or output.fence
         return CallContext(
             self.scanner,
             self.tools,
             channel=output.channel,
             ordinal=len(output.calls),
             confirmed=self.confirmed,
-            live=LiveArguments(output.events if self.live and not may_be_text else None, start),
+            live=LiveArguments(output.events if self.live and output.channel == "content" else None, start),
         )
 
     def call_events(self, name: str, arguments: str, start: int, context: CallContext) -> list[Event]:

@@ -7,17 +7,12 @@ import pytest
 
 import toolspeak
 from tests.support.gateway import summary
-from tests.support.samples import CASES, SECTION_END, TOOLS, hermes_call, kimi_call, kimi_section, user
+from tests.support.samples import CASES, SECTION_END, TOOLS, hermes_call, kimi_call, kimi_section, tool, user
 from tests.support.scripted_provider import Finish, ScriptedProvider, gateway_over, native, text
-from toolspeak.backends.chat.adapters.openai import ChatApi
-from toolspeak.backends.chat.protocol import Stopped
-from toolspeak.backends.chat.providers import Quirks, UpstreamProfile
-from toolspeak.backends.chat.turn import ChatTurn
-from toolspeak.conversation import ChatMessage, Reporting, Request, read_tools
+from tests.support.turns_in_memory import over_an_upstream
 from toolspeak.errors import ModelError
 from toolspeak.events import ContentDelta
 from toolspeak.formats import FORMATS
-from toolspeak.turns.settings import TurnSettings
 
 TIDES = [("tides", {"harbor": "Ellery"})]
 WITH_CALLS = [case for case in CASES if case["expect"]["tool_calls"]]
@@ -35,15 +30,7 @@ def cut(output, rng):
 
 
 def played(case, pieces, format, stream=True):
-    """With no server on either side."""
-    model = UpstreamProfile("m", "m", format=format)
-    request = Request((ChatMessage("user"),), read_tools(case["tools"]), reporting=Reporting(stream=stream))
-    turn = ChatTurn(model, ChatApi(None), request, TurnSettings(retries=0), Quirks(), print)
-    turn.next_attempt()
-    for piece in (*pieces, Stopped(case["stop"])):
-        turn.receive(piece)
-    assert turn.next_attempt() is None
-    return turn.finish()[-1].message
+    return over_an_upstream(format, pieces, stream, case["tools"], case["stop"], retries=0)[-1].message
 
 
 def is_faulty_through_an_engine_too(case):
@@ -165,3 +152,52 @@ def test_a_rescued_turn_goes_back_as_a_call_and_can_be_saved_as_a_case(gateway):
     gateway.post_chat(tools=TOOLS, messages=[user(), {**message, "reasoning_content": ""}])
     sent = gateway.engine.requests[-1]["messages"][1]
     assert (sent["content"], sent["tool_calls"][0]["function"]["name"]) == ("<think>Hm.</think>", "tides")
+
+
+RESET = [tool("reset"), *TOOLS]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "[reset()](api.md#reset) clears the state.",
+        '{"name": "reset", "parameters": {}} is what a Llama would write.',
+        "[TOOL_CALLS]reset[ARGS]{} is how Mistral writes it.",
+        "Mistral writes [TOOL_CALLS]reset[ARGS]{...} in its output.",
+        f"That is the syntax. {hermes_call()} would look up the tides.",
+        "Call `text.split('</think>')` to strip it.",
+        'Split on "</think>" first.',
+        "Strip everything up to </think> first.",
+        "The closer is </think>",
+        '{"closer":"</think>"}',
+        '{\n  "said": "Done.</think>Next."\n}',
+        "```\nthought\n</think>\nanswer\n```",
+    ],
+)
+def test_an_answer_about_markup_arrives_as_it_is_from_one_request(gateway, stream, answer):
+    assert asked(gateway, stream, answer, tools=RESET) == ("", answer, [], "stop")
+
+
+def test_a_closer_inside_a_json_answer_costs_no_attempt(gateway, stream):
+    answer = '{"closer":"</think>"}'
+    assert asked(gateway, stream, answer, tools=None, response_format={"type": "json_object"})[1] == answer
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["[reset()]", "Now. [TOOL_CALLS]reset[ARGS]{}", f"First:\n{hermes_call('reset', '{}')}\nThen I will look."],
+)
+def test_a_call_that_ends_the_turn_or_has_its_own_lines_is_rescued(gateway, stream, written):
+    assert asked(gateway, stream, written, tools=RESET)[2] == [("reset", {})]
+
+
+@pytest.mark.parametrize(
+    "thought", ["Hm.", "Hm\n", "Hm. ", "I split on `a('</think>')` and on </think> too.", 'A "</think>" ends it.']
+)
+def test_a_lone_closer_at_the_end_of_a_thought_ends_the_reasoning(gateway, thought):
+    assert asked(gateway, False, f"{thought}</think>Done.")[:2] == (thought, "Done.")
+
+
+def test_a_closer_that_leading_reasoning_quotes_does_not_end_it(gateway, stream):
+    thought = "I will use `" + "x" * 100 + ".split('</think>')` here."
+    assert asked(gateway, stream, f"<think>{thought}</think>Done.")[:2] == (thought, "Done.")

@@ -6,7 +6,9 @@ markers are there is tried, and the one that reads the most calls to declared to
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import msgspec
 
 from toolspeak.conversation import Tool
 from toolspeak.events import CallEvent, Channel, Diagnostic, Event, Stop, TextDelta, fold
@@ -52,19 +54,33 @@ class Rescue:
         return self.read(reasoning, content, "length", False) if drafts else rescued
 
     def _best(self, text: str, stop: Stop, channel: Channel, may_have_opened: bool) -> Rescued:
-        def parsed(format: Format, tools: Sequence[Tool]) -> Rescued:
+        def parsed(format: Format, tools: Sequence[Tool], may_reopen: bool = may_have_opened) -> Rescued:
             parser, events = self._parse(text, format, tools, channel, stop)
-            if may_have_opened and _has_a_lone_closer(text, format, parser, events):
-                reopened = self._parse(text, format, tools, "reasoning", stop)
-                if reopened[0].reasoning_end is not None:
-                    return _sorted_out(format, "reasoning", *reopened)
-            return _sorted_out(format, channel, parser, events)
+            if not may_reopen or (closer_at := _lone_closer(text, format, parser, events)) is None:
+                return _sorted_out(format, channel, parser, events)
+            reopened = self._parse(text, format, tools, "reasoning", stop)
+            if reopened[0].reasoning_end == closer_at:
+                return _sorted_out(format, "reasoning", *reopened)
+            # The reasoning mentions a closer before its real one.
+            answer = _sorted_out(format, "reasoning", *self._parse(text[closer_at:], format, tools, "reasoning", stop))
+            return replace(answer, reasoning=text[:closer_at] + answer.reasoning)
 
         if self.format:
             return parsed(self.format, self.tools)
         readings = [parsed(format, self.tools) for format in self._candidates(text)]
         best = max(readings, key=self._merit, default=None)
-        return best if best and self._merit(best)[0] else parsed(_by_its_reasoning(text), ())
+        if best and self._merit(best)[0]:
+            return best
+        format = _by_its_reasoning(text)
+        # A quoted call may hold a code fence of its own. Only its format's reader then knows which closers are quoted.
+        is_closer_quoted = any(
+            reading.starts_in == channel and reading.format.reasoning.closer == format.reasoning.closer
+            for reading in readings
+            if any(note.kind == "quoted-call" for note in reading.notes)
+        )
+        plain = parsed(format, (), may_have_opened and not is_closer_quoted)
+        quoted = {note.offset: note for reading in readings for note in reading.notes if note.kind == "quoted-call"}
+        return replace(plain, notes=[*plain.notes, *quoted.values()])
 
     def _candidates(self, text: str) -> Iterator[Format]:
         for format in FORMATS.values() if self.tools else ():
@@ -84,7 +100,7 @@ class Rescue:
     def _parse(
         self, text: str, format: Format, tools: Sequence[Tool], starts_in: Channel, stop: Stop
     ) -> tuple[StreamParser, list[Event]]:
-        parser = StreamParser(format, tools, starts_in, self.bare_calls, self.confirmed)
+        parser = StreamParser(format, tools, starts_in, self.bare_calls, self.confirmed, is_from_upstream=True)
         return parser, [event for event in (*parser.feed(text), *parser.finish(stop)) if isinstance(event, Event)]
 
 
@@ -101,18 +117,23 @@ def _by_its_reasoning(text: str) -> Format:
     return GENERIC
 
 
-def _has_a_lone_closer(text: str, format: Format, parser: StreamParser, events: list[Event]) -> bool:
-    """One inside a whole call is part of a value, and one inside a code fence is an example."""
+def _lone_closer(text: str, format: Format, parser: StreamParser, events: list[Event]) -> int | None:
+    """Find a closer that shows that the upstream's prompt had opened the reasoning."""
     block = format.reasoning
-    if parser.reasoning_end is not None or block.answer_opener:
+    if parser.reasoning_end is not None or block.answer_opener or _is_json(text):
+        return None
+    # The closer also ends a drafted call that the model left unfinished.
+    faulty = (event for event in events if isinstance(event, Diagnostic) and event.kind in ("broken-call", "cut-call"))
+    in_drafts = [(note.offset or 0) + note.text.index(block.closer) for note in faulty if block.closer in note.text]
+    return min([*in_drafts, *([] if parser.lone_closer is None else [parser.lone_closer])], default=None)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
         return False
-    at = min((found for closer in block.closers if (found := text.find(closer)) >= 0), default=-1)
-    if at < 0 or block.opener in text[:at]:
-        return False
-    return parser.stray_closer or any(
-        isinstance(event, Diagnostic) and event.kind in ("broken-call", "cut-call") and block.closer in event.text
-        for event in events
-    )
+    return True
 
 
 def _sorted_out(format: Format, starts_in: Channel, parser: StreamParser, events: list[Event]) -> Rescued:

@@ -1,7 +1,7 @@
 """Lets an upstream's text through as it comes, for as long as it is plainly text.
 
-Nearly every turn holds no markup, and is never parsed. At the first marker the gate shuts, and `rescue` reads the whole
-turn when it has ended. Only a leading block of reasoning is read here, because that is common and long.
+Nearly every turn holds no markup, and is never parsed. At the first marker the gate shuts, and `extraction` reads the
+whole turn when it has ended. Only a leading block of reasoning is read here, because that is common and long.
 """
 
 import re
@@ -10,11 +10,11 @@ from functools import lru_cache
 
 from toolspeak.events import Channel, ContentDelta, ReasoningDelta, TextDelta
 from toolspeak.formats.description import Format
+from toolspeak.parsing.markdown import Markdown
 from toolspeak.syntax.turns.markup import Reasoning
 
 _BARE_CALL = re.compile(r"[{\[]|<tools>|```\w*\s*[{\[]")
 _MAY_BECOME_ONE = re.compile(r"(`{1,2}|```\w{0,12}\s{0,12}|<(t(o(o(ls?)?)?)?)?)\Z")
-_QUOTING_REACH = 64
 
 
 class MarkerIndex:
@@ -52,8 +52,8 @@ class Gate:
         self._is_at_start = channel == "content"
         self._block: Reasoning | None = None
         self._waiting = ""
-        self._passed = ""
-        """The last of it."""
+        self._thoughts: list[str] = []
+        """The text of the leading block of reasoning."""
 
     def passed(self, piece: TextDelta) -> Sequence[TextDelta]:
         if self.is_shut:
@@ -75,7 +75,7 @@ class Gate:
         if not found:
             return passed
         self.saw_markup, block = True, self._block
-        if block and found[0] == block.closer and "`" not in self._passed:
+        if block and found[0] == block.closer and not self._may_be_quoted():
             self._waiting, self._block, self._delta, self._is_at_start = text[found.end() :], None, ContentDelta, True
             return passed + self._read()
         self.is_shut = True
@@ -97,7 +97,13 @@ class Gate:
         self._is_at_start = False
         return True
 
+    def _may_be_quoted(self) -> bool:
+        """Whether a marker here may prove to be text, which only the parser can decide."""
+        text = Markdown(has_fences=False)
+        text.read("".join(self._thoughts))
+        return bool(text.span) or text.is_after_opening_backticks or text.has_just_opened_a_quotation
+
     def _as_text(self, text: str) -> list[TextDelta]:
         if self._block:
-            self._passed = (self._passed + text)[-_QUOTING_REACH:].rpartition("\n")[2]
+            self._thoughts.append(text)
         return [self._delta(text)] if text else []

@@ -8,13 +8,13 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from toolspeak.events import Channel, Diagnostic
+from toolspeak.events import CallEvent, Channel, Diagnostic, ToolCall
 from toolspeak.grammar.free_text import free_text
 from toolspeak.grammar.phases import Leave, Phase
 from toolspeak.grammar.rules import GAP, Rules, Symbols, literal
 from toolspeak.grammar.turn_shape import TurnShape
 from toolspeak.parsing.calls import BrokenCallError, CallContext, UnfinishedCallError
-from toolspeak.parsing.quotations import Quotations
+from toolspeak.parsing.quotations import MarkerKinds, Quotations
 from toolspeak.parsing.reading import Reading
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.schemas.patterns import automaton_of
@@ -86,14 +86,12 @@ class Messages(Part, frozen=True, tag_field="kind", tag="messages"):
         def header(channel: str, kind: str = "") -> str:
             return literal(self._header(channel, kind))
 
-        quotable = self.markers(markup)
         text = free_text(
             rules,
             {
-                "thought": Phase(ending_in("closed"), quotable=quotable, on_quote="quoted thought"),
-                "quoted thought": Phase(dict.fromkeys(quotable, "quoted thought"), on_text="thought"),
-                "said": Phase(ending_in("said-all"), may_end=True, quotable=quotable),
-                "unsaid": Phase(dict.fromkeys(ending_in("")), on_text="said", quotable=quotable),
+                "thought": Phase(ending_in("closed"), quoting="all"),
+                "said": Phase(ending_in("said-all"), may_end=True, quoting="all"),
+                "unsaid": Phase(dict.fromkeys(ending_in("")), on_text="said", quoting="all"),
             },
         )
         replies: list[Symbols] = [("call",)] if shape.has_calls else []
@@ -136,7 +134,9 @@ class _Reader:
         self._output = reading.output
         self._turn_ends = markup.turn_ends
         self._message_ends = (turn.closer, turn.opener, *markup.turn_ends)
-        self._quotes = Quotations(turn.markers(markup), reading.scanner, reading.output)
+        openers = (turn.opener, turn.channel, turn.recipient) if reading.tools else ()
+        kinds = MarkerKinds(turn.markers(markup), openers, (turn.closer,), markup.turn_ends)
+        self._quotes = Quotations(reading, kinds, self._read_quoted_call)
         self._word = "[^\\s" + re.escape("".join({marker[0] for marker in turn.own_markers})) + "]*"
         self._written: set[Channel] = set()
         self._needs_newline = False
@@ -255,19 +255,35 @@ class _Reader:
         turn, scanner, output = self._turn, self._scanner, self._output
         self._enter(channel)
         header_starts = () if has_header else (turn.channel, turn.recipient)
-        wanted = markers("`", *self._message_ends, *header_starts)
+        wanted = markers(*self._message_ends, *header_starts)
+        # If a fence in the reasoning is never closed, the answer's own fence must not be taken for its end.
+        fence_needs_a_call = channel == "reasoning"
         while marker := (yield from scanner.until(wanted, self._text)):
-            if marker == "`":
-                self._text("")
-                yield from self._quotes.backticks(fences=False)
-            elif self._quotes.covers_next_marker() or not (yield from self._ends_a_body(marker)):
+            if not (yield from self._ends_a_body(marker)):
                 scanner.advance(len(marker))
                 self._text(marker)
-            else:
+            elif not (yield from self._quotes.read_if_quoted(marker, self._text, fence_needs_a_call)):
                 if channel == "reasoning":
                     output.reasoning_end = scanner.offset
                 output.enter("content")
                 return
+
+    def _read_quoted_call(self) -> Step[bool]:
+        """Read a header and its arguments, for a trial. Unlike a call that is meant, this may have text after it."""
+        turn, scanner, output, start = self._turn, self._scanner, self._output, self._scanner.offset
+        yield from scanner.take(markers(turn.opener))
+        has_body = (yield from scanner.until(markers(turn.separator, "\n", *self._message_ends))) == turn.separator
+        if not (has_body and turn.recipient in scanner.since(start)):
+            return False
+        scanner.advance(len(turn.separator))
+        yield from scanner.space()
+        try:
+            context = CallContext(scanner, self._reading.tools)
+            arguments = yield from self._call.arguments.read(context, self._call.frame(self._message_ends), "")
+        except (BrokenCallError, UnfinishedCallError):
+            return False
+        output.events.append(CallEvent(ToolCall("", "", arguments), start))
+        return True
 
     def _ends_a_body(self, marker: str) -> Step[bool]:
         """The word for a recipient is common in text, so the rest of a header must follow it."""
@@ -280,7 +296,7 @@ class _Reader:
 
     def _enter(self, channel: Channel) -> None:
         self._output.enter(channel)
-        self._quotes.is_open = False
+        self._quotes.begin(has_fences=True)
         self._needs_newline = channel in self._written
 
     def _text(self, text: str, broken: bool = False) -> None:

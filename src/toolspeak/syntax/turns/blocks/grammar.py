@@ -20,7 +20,6 @@ class BlockGrammar:
     def __init__(self, turn: BlockMarkers, markup: Markup, rules: Rules, shape: TurnShape) -> None:
         self._framing = turn.framing
         self._turn = turn
-        self._quotable = turn.markers(markup)
         self._markup = markup
         self._rules = rules
         self._shape = shape
@@ -67,7 +66,7 @@ class BlockGrammar:
             rest = call_list.rest_rule(rules, call, shape.parallel, (after,), True) if call_list.bracketed else after
             rules.define("list", [(*call_list.after_opener_rule(), "call", rest)])
             return
-        prose = text.rule("content" if shape.parallel else "no more calls", at_line_start=False)
+        prose = text.rule("content" if shape.parallel else "no more calls", after_a_call=True)
         rules.define("unlisted-call", [("call", prose)])
         if call_list.openers:
             has_an_end = bool(call_list.closing_rule(rules))
@@ -90,16 +89,14 @@ class BlockGrammar:
 
         def phase(markers: Mapping[str, str | Leave], may_end: bool = False, on_text: str = "") -> Phase:
             leaving = dict.fromkeys(markup.reasoning.closers, Leave("content"))
-            return Phase({**markers, **leaving}, may_end, on_text, self._quotable, on_quote="quoted thought")
+            return Phase({**markers, **leaving}, may_end, on_text, "inline")
 
-        phases = {"quoted thought": Phase(dict.fromkeys(self._quotable, "quoted thought"), on_text="reasoning")}
         if not self._shape.has_calls:
-            return {**phases, "reasoning": phase({})}
+            return {"reasoning": phase({})}
         drafts = tuple(call.opener for call in markup.calls if call.opener) or markup.call_list.openers
         openers, closers = dict.fromkeys(drafts, "drafting"), dict.fromkeys(markup.closers, "drafted")
         framing = dict.fromkeys(self._framing, "drafted")
         return {
-            **phases,
             "reasoning": phase(openers),
             "drafting": phase(closers, may_end=not closers),
             "drafted": phase({**framing, **openers, **closers}, may_end=True, on_text="reasoning"),
@@ -111,18 +108,23 @@ class BlockGrammar:
         openers = {} if self._shape.calls == "free" else dict(forbidden)
         listed = {}
         if self._shape.has_calls:
-            openers |= dict.fromkeys(markup.openers, Fork("unlisted-call", "content", markup.binding))
+            openers |= dict.fromkeys(markup.openers, Fork("unlisted-call", "content", "quoted call", markup.binding))
             after_opener = "listed" if call_list.stray_text else "content"
-            openers |= dict.fromkeys(call_list.openers, Fork("list", after_opener, markup.binding))
-            listed = {markup.call.opener: Fork("listed-call", "content", markup.binding)} if markup.call.opener else {}
+            openers |= dict.fromkeys(call_list.openers, Fork("list", after_opener, "quoted call", markup.binding))
+            listed = (
+                {markup.call.opener: Fork("listed-call", "content", "quoted call", markup.binding)}
+                if markup.call.opener
+                else {}
+            )
 
         # Wherever a new message starts, a call that has no marker may start too.
         starts = stripped(*self._framing, self._turn.separator) if markup.bare_binding else ()
 
         def phase(markers: Mapping[str, str | Fork | None], may_end: bool = True, on_text: str = "") -> Phase:
             watched = {**markers, **dict.fromkeys(starts, Leave("content"))}
-            return Phase(watched, may_end, on_text, self._quotable, has_fences=True)
+            return Phase(watched, may_end, on_text, "all")
 
+        closers = dict.fromkeys(markup.closers, "after a quoted call")
         reopening = markup.reasoning.opener
         no_answer = (*self._framing, reopening, *markup.reasoning.closers, *markup.turn_ends)
         at_first = {**openers, **dict.fromkeys(self._framing, "opening"), reopening: "reasoning"}
@@ -135,6 +137,10 @@ class BlockGrammar:
             "content": phase(openers),
             "listed": phase({**openers, **listed}),
             "no more calls": phase(forbidden),
+            "quoted call": Phase(closers or {"\n": "content"}, may_end=True),
+            "after a quoted call": phase(
+                {**closers, **dict.fromkeys(markup.openers, "quoted call")}, on_text="content"
+            ),
         }
 
     def _only_calls(self, in_open_list: bool) -> Symbols:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from toolspeak.events import Diagnostic, Event
 from toolspeak.parsing.calls import BrokenCallError, CallContext, NotACallError, UnfinishedCallError
-from toolspeak.parsing.quotations import is_mid_sentence
+from toolspeak.parsing.markdown import QUOTATION_MARKS
 from toolspeak.parsing.reading import Reading
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.schemas.patterns import automaton_of
@@ -15,7 +15,6 @@ from toolspeak.syntax.call_list import CallList
 from toolspeak.syntax.heads.member_head import MemberHead
 
 _CLOSING_TAG = r"</[\w:.-]+>"
-_REST_OF_A_SENTENCE = r""" [a-z]|[.,;:!?)'"]"""
 
 
 class Surroundings(NamedTuple):
@@ -124,8 +123,6 @@ class ListReader:
         if call_list.bracketed and (yield from scanner.take(markers("["))):
             yield from scanner.space()
         if (yield from self._empty_list_ends()):
-            if (yield from self._is_inside_a_sentence()):
-                return False
             self._in_list = False
             self._drop(start, "dropped an empty wrapper")
             return True
@@ -151,12 +148,6 @@ class ListReader:
             yield from scanner.space()
         return bool((yield from scanner.take(markers(*self._list.closers))) or bracket)
 
-    def _is_inside_a_sentence(self) -> Step[bool]:
-        """Whether the markup before the cursor has words on both sides, as where a model explains its own tags."""
-        if self._after_call or not is_mid_sentence(self._output.tail):
-            return False
-        return bool((yield from self._scanner.follows(automaton_of(_REST_OF_A_SENTENCE))).text)
-
     def _skip_stray_text(self) -> Step[bool]:
         """Advance to the next marker, unless it is quoted or too far off."""
         scanner, start = self._scanner, self._scanner.offset
@@ -165,7 +156,7 @@ class ListReader:
                 return False
             scanner.advance(1)
             yield from scanner.space()
-        return not scanner.since(start).endswith("`")
+        return not scanner.since(start).endswith(("`", *QUOTATION_MARKS))
 
     def _call(self, start: int, before: list[Event]) -> Step[bool]:
         """Read the call at the cursor, whole, cut or broken. `before` is what the markup from `start` stands for."""
@@ -248,10 +239,10 @@ class ListReader:
         emit = partial(output.text, broken=True)
         emit(scanner.since(start))
         closers = (call.end, *self._list.closers)
-        # An example in a fence often has no closer, and must not swallow the end of the fence.
-        fence = "```" if output.fence else ""
+        # An example often has no closer, and must not swallow the end of its fence or span.
+        fences = ("`", "~~~") if output.is_enclosed else ()
         next_call = () if call.end else self.openers
-        ends = markers(*closers, *next_call, fence, *self._interrupts(), *self._around.turn_ends)
+        ends = markers(*closers, *next_call, *fences, *self._interrupts(), *self._around.turn_ends)
         found = yield from scanner.until(ends, emit)
         if found and found in closers:
             emit((yield from scanner.take(ends)))

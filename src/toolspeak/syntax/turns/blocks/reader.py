@@ -1,9 +1,10 @@
 """Reads a turn made of blocks: from marker to marker, deciding for each whether it is markup, quoted or stray."""
 
 import re
+from functools import partial
 
 from toolspeak.events import Diagnostic
-from toolspeak.parsing.quotations import Quotations
+from toolspeak.parsing.quotations import MarkerKinds, Quotations
 from toolspeak.parsing.reading import Reading
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.schemas.patterns import automaton_of
@@ -27,7 +28,9 @@ class BlockReader:
         self._output = reading.output
         around = Surroundings(markup.reasoning.closers, markup.turn_ends, turn.framing, turn.markers(markup))
         self._lists = ListReader(markup.call_list, markup.calls, around, reading)
-        self._quotes = Quotations(around.all_markers, reading.scanner, reading.output)
+        ends_of_parts = (*turn.framing, *markup.reasoning.closers, turn.separator)
+        kinds = MarkerKinds(around.all_markers, self._lists.openers, ends_of_parts, markup.turn_ends)
+        self._quotes = Quotations(reading, kinds, self._lists.read)
         self._unread = UnreadMarkup(markup, turn.framing, reading)
         self._call_markers = markup.call_markers if reading.tools else ()
         self._closers = (*markup.closers, *markup.call.arguments.closers)
@@ -39,21 +42,17 @@ class BlockReader:
         scanner, output, markup = self._scanner, self._output, self._markup
         reasoning = markup.reasoning
         around_the_parts = (reasoning.opener, *reasoning.closers, *self._framing, self._separator, *markup.turn_ends)
-        wanted = markers("`", *around_the_parts, *self._call_markers)
+        wanted = markers(*around_the_parts, *self._call_markers)
         yield from self._begin_block()
         while marker := (yield from scanner.until(wanted, output.text, halves=True)):
             in_reasoning = output.channel == "reasoning"
-            if marker in reasoning.closers and not (in_reasoning or output.fence or self._quotes.covers_next_marker()):
-                output.stray_closer = True
-            if marker == "`":
-                yield from self._quotes.backticks(fences=not in_reasoning)
-            elif marker not in wanted.whole:
+            if marker not in wanted.whole:
                 self._half_written(marker)
-            elif self._quotes.covers_next_marker():
-                self._as_text(marker)
+            elif (yield from self._read_if_quoted(marker)):
+                pass
             elif marker in self._call_markers:
                 yield from self._call_markup(marker)
-            elif marker in markup.turn_ends and not output.fence:
+            elif marker in markup.turn_ends:
                 return
             elif marker in reasoning.closers and in_reasoning:
                 output.reasoning_end = scanner.offset
@@ -63,8 +62,9 @@ class BlockReader:
             elif marker == self._separator and not in_reasoning:
                 yield from self._next_message()
             elif marker in self._framing:
-                self._drop_framing(marker)
-                if not in_reasoning and not output.fence:
+                scanner.advance(len(marker))
+                if not in_reasoning:
+                    self._quotes.begin(has_fences=True)
                     yield from self._begin_message()
             elif in_reasoning or output.has_content:
                 self._shows_reasoning |= marker == reasoning.opener
@@ -81,21 +81,32 @@ class BlockReader:
                 scanner.advance(len(marker))
                 yield from self._begin_block()
 
+    def _read_if_quoted(self, marker: str) -> Step[bool]:
+        output, quotes, is_closer = self._output, self._quotes, marker in self._markup.reasoning.closers
+        if output.channel == "reasoning":
+            return (yield from quotes.read_if_quoted_in_reasoning(marker, output.text, is_closer))
+        if (yield from quotes.read_if_quoted(marker, output.text)):
+            return True
+        may_be_lone = is_closer and self._reading.is_from_upstream and output.lone_closer is None
+        if may_be_lone and not self._shows_reasoning and (yield from quotes.may_close_reasoning(marker)):
+            output.lone_closer = self._scanner.offset
+        return False
+
     def _begin_block(self) -> Step[None]:
         """Read the start of the content.
 
         As long as no content has come, the reasoning's opener still opens the reasoning.
         """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
-        self._quotes.is_open = False
         yield from scanner.space()
         if opener := (yield from scanner.take(markers(self._markup.reasoning.opener))):
             if output.channel == "reasoning":
                 message = "dropped an opener that the prompt had already written"
                 output.note(Diagnostic("repair", message, opener, start))
             output.enter("reasoning")
-            return
-        scanner.rewind(start)
+        else:
+            scanner.rewind(start)
+        self._quotes.begin(has_fences=output.channel == "content")
         if output.channel == "content":
             output.content_offset = start
             if not (yield from self._begin_message()):
@@ -119,18 +130,24 @@ class BlockReader:
         if not (markup.bare_binding and self._reading.tools):
             return False
         begun = yield from scanner.follows(markup.bare_binding, self._reading.longest_head)
-        return bool(begun.text) and (yield from self._lists.read(bare=True))
+        read_calls = partial(self._lists.read, bare=True)
+        # An upstream's answer may begin with JSON or with a link that only looks like a call.
+        if not begun.text or (
+            self._reading.is_from_upstream and not (yield from self._quotes.is_whole_answer(read_calls))
+        ):
+            return False
+        return (yield from read_calls())
 
     def _next_message(self) -> Step[None]:
         """Read a separator. It may be as plain as `>>>`, so it counts as text unless a message follows it."""
-        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        scanner, start = self._scanner, self._scanner.offset
         scanner.advance(len(self._separator))
-        if not output.fence and (yield from self._begin_message()):
+        if (yield from self._begin_message()):
             return
         yield from scanner.space()
         reopening = self._markup.reasoning.opener
         beginning = yield from scanner.peek(markers(reopening, *self._lists.openers))
-        if output.fence or not (beginning or scanner.at_end):
+        if not (beginning or scanner.at_end):
             scanner.rewind(start)
             self._as_text(self._separator)
         elif beginning == reopening:
@@ -142,11 +159,11 @@ class BlockReader:
             if (yield from self._lists.read()):
                 return
             scanner.rewind(start)
-        is_unquoted_content = output.channel == "content" and not output.fence and not self._quotes.is_open
-        if is_unquoted_content and output.has_call and marker in self._closers:
+        is_content = output.channel == "content"
+        if is_content and output.has_call and marker in self._closers:
             scanner.advance(len(marker))
             output.markup(marker, [Diagnostic("repair", "dropped a surplus closer", marker, start)])
-        elif is_unquoted_content and (yield from self._unread.read_as_broken(marker)):
+        elif is_content and (yield from self._unread.read_as_broken(marker)):
             return
         elif not (output.has_call and (yield from self._drop_if_alone_on_its_line(marker))):
             # Only one character is consumed, because the rest may hold the beginning of another marker.
@@ -158,7 +175,7 @@ class BlockReader:
         That is no mention of it, but a sign that the model lost its way.
         """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
-        if output.channel == "reasoning" or output.fence or not output.tail.endswith("\n"):
+        if output.channel == "reasoning" or not output.tail.endswith("\n"):
             return False
         scanner.advance(len(marker))
         if (yield from scanner.next_character()) not in ("\n", ""):
@@ -173,7 +190,7 @@ class BlockReader:
         It is dropped only if ordinary text would not end that way.
         """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
-        is_quoted = output.tail.endswith("`") or self._quotes.covers_next_marker()
+        is_quoted = output.tail.endswith("`") or bool(self._quotes.text_so_far().span)
         opens_a_call = any(opener.startswith(fragment) for opener in self._lists.openers)
         is_cut_opener = scanner.stop == "length" and opens_a_call and len(fragment) >= _SHORTEST_CUT_OPENER
         holds_a_token = any(token in fragment for token in self._markup.tokens)
@@ -183,12 +200,7 @@ class BlockReader:
             output.markup(fragment, [self._reading.cut_call(start)])
         else:
             output.note(Diagnostic("repair", "dropped a half-written marker", fragment, start))
-            self._drop_framing(fragment)
-
-    def _drop_framing(self, marker: str) -> None:
-        self._scanner.advance(len(marker))
-        if self._output.fence:
-            self._output.markup(marker, [])
+            scanner.advance(len(fragment))
 
     def _as_text(self, marker: str) -> None:
         self._scanner.advance(len(marker))

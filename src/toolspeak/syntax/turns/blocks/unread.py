@@ -8,7 +8,6 @@ for the end of the turn before it emits anything.
 import re
 
 from toolspeak.events import Diagnostic
-from toolspeak.parsing.quotations import is_mid_sentence
 from toolspeak.parsing.reading import Reading
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.syntax.arguments.tags.part import TagArguments
@@ -32,7 +31,7 @@ class UnreadMarkup:
     def read_as_broken(self, marker: str) -> Step[bool]:
         """Read from the marker at the cursor to the end of the turn, if that is a broken call."""
         scanner, output, start = self._scanner, self._output, self._scanner.offset
-        mid_sentence = is_mid_sentence(output.tail)
+        mid_sentence = _is_mid_sentence(output.tail)
         binding = yield from scanner.follows(self._markup.binding(mid_sentence), self._reading.longest_head)
         binds = bool(binding.text) or binding.too_long
         if start >= self._judged_to and not output.has_call:
@@ -124,3 +123,8 @@ class UnreadMarkup:
             if (yield from self._scanner.follows(beginning, limit)).text:
                 return True
         return False
+
+
+def _is_mid_sentence(before: str) -> bool:
+    """Whether a marker after this text stands where a word would, and not where a model begins a call."""
+    return not before.rstrip(" \t").endswith("\n") and (before[-1].isspace() or before[-1] in "(\"'")

@@ -314,6 +314,8 @@ class Finished(Struct, frozen=True):
     """The logprobs of the content, if the client asked for them."""
     is_context_full: bool = False
     """The turn was cut short by a full context, and not by the output limit."""
+    is_runaway: bool = False
+    """The turn was cut short because it repeated itself, and not by any limit."""
 
 
 LiveEvent = CallBegun | ArgumentsDelta | CallEnded

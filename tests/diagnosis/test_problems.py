@@ -70,6 +70,13 @@ def test_the_step_that_leaves_a_loop_is_sound_and_so_is_real_progress(agent):
     assert not any(map(kinds, agent.turns()))
 
 
+@pytest.mark.parametrize("output", ["{}0% done", "job {} of 9, after 3.5 s", "-{} files to go"])
+def test_a_poll_whose_progress_moves_is_no_loop(agent, output):
+    for number in (1, 2, 2, 4, 7, 8):
+        agent.shell("status", output=output.format(number))
+    assert not any(map(kinds, agent.turns()))
+
+
 def test_an_engine_that_reports_no_cache_has_no_misses(agent):
     for _ in range(2):
         agent.step([agent.call("ls"), b'data: {"stop": true, "stop_type": "eos"}\n\n'])

@@ -151,7 +151,10 @@ MISHAPS = {
     "engine fails": Mishap("engine-failed", _step(Refuse(500, {"message": "out of memory"})), "out of memory"),
     "client leaves": Mishap("client-left", _client_leaves, "reading the prompt, at 512 of 1,700 tokens"),
     "client is stuck": Mishap(
-        "client-stuck", _client_is_stuck, "stopped reading", {"timeouts": Timeouts(keep_alive=0.05, stuck_client=0.3)}
+        "client-stuck",
+        _client_is_stuck,
+        "stopped reading",
+        {"timeouts": Timeouts(keep_alive=0.05, stuck_client=0.3), "no_loop_guard": True},
     ),
     "failed retries": Mishap("retries-failed", _step(*[kimi_call(arguments="{x")] * 3), "in 3 attempts"),
     "undeclared tool": Mishap(

@@ -93,7 +93,7 @@ def ending_of(
         first = [problem(context.cut_off or "client-left", **facts), *_silence(context)]
     else:
         outcome = progress.finished.message.finish_reason
-        first = [problem(_limit_reached(progress), **facts)] if outcome == "length" and progress.limit != 0 else []
+        first = [problem(_limit_reached(progress), **facts)] if _is_cut_by_a_limit(progress) else []
     problems = [*first, *(_problems(request, progress, facts) if request else ())]
     failure = next((found for found in problems if found.is_failure), None)
     return Ending(outcome, failure.cause if failure else _sound_ending(progress), problems)
@@ -128,6 +128,12 @@ def _failure(error: Exception, facts: dict[str, object]) -> Problem:
     if isinstance(error, ContextOverflowError):
         facts = facts | {"prompt": error.tokens or "too many", "context": error.limit or "fewer"}
     return problem(kind, **facts, error=type(error).__name__ if kind == "bug" else str(error).rstrip("."))
+
+
+def _is_cut_by_a_limit(progress: TurnProgress) -> bool:
+    assert progress.finished
+    is_cut = progress.finished.message.finish_reason == "length"
+    return is_cut and progress.limit != 0 and not progress.finished.is_runaway
 
 
 def _limit_reached(progress: TurnProgress) -> str:

@@ -16,7 +16,7 @@ from toolspeak.grammar.calls import is_unsatisfiable
 from toolspeak.parsing.calls import CallContext
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.schemas.document import TidySchema, digest, tidy
-from toolspeak.turns import repetition
+from toolspeak.turns.loop_guard import Runaway, runaway_calls
 from toolspeak.turns.verdict import Finding
 
 CHECK_SECONDS = 2
@@ -39,6 +39,8 @@ class AttemptOutput:
     answer: str | None = None
     """The whole answer, or None if only a part of it is known."""
     answer_offset: int = 0
+    runaway: Runaway | None = None
+    """The repetition for which the attempt was ended, if it was."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def require_usable_schemas(request: Request) -> None:
 
 def review(output: AttemptOutput, request: Request, guards_loops: bool) -> Review:
     calls, findings, notes = list(output.calls), list(output.findings), list[Diagnostic]()
-    if guards_loops and (runaway := repetition.runaway_calls(calls)):
+    if guards_loops and (runaway := runaway_calls(calls)):
         calls, findings = _up_to(runaway.first, calls, findings)
         notes.append(runaway.diagnostic)
     if calls and not request.tool_choice.parallel:
@@ -79,6 +81,8 @@ def review(output: AttemptOutput, request: Request, guards_loops: bool) -> Revie
         calls, findings = _up_to(0, calls, findings)
     allowed = request.allowed_tools
     findings += filter(None, (check_call(event, allowed) for event in calls))
+    if output.runaway:
+        notes.append(output.runaway.diagnostic("it was ended"))
     if not (calls or findings):
         findings += _check_turn_without_calls(output, request)
     findings.sort(key=lambda finding: finding.offset)
@@ -138,7 +142,10 @@ def _up_to(last: int, calls: list[CallEvent], findings: list[Finding]) -> tuple[
 
 
 def _check_turn_without_calls(output: AttemptOutput, request: Request) -> Iterator[Finding]:
-    if output.stall:
+    if output.runaway:
+        is_usable = output.runaway.channel == "content" and request.tool_choice.mode != "required"
+        yield Finding("loop", output.runaway.message, output.answer_offset, None if is_usable else ModelError)
+    elif output.stall:
         # An empty reply makes agents exit as if they were done, but an error makes them ask again.
         yield Finding("stall", output.stall, output.answer_offset, StalledError)
     elif output.stop != "eos" or not output.is_complete:

@@ -4,6 +4,7 @@
     The model stopped by itself, and a finding can be retried  retry, while the budget lasts
     The turn is empty, and no tokens are left                  deliver, as cut by the limit
     A finding has an error                                     fail with that error
+    The answer repeated itself                                 deliver, as cut short
     Anything else                                              deliver; the findings become diagnostics
 
 How a turn is retried is up to its backend.
@@ -22,7 +23,7 @@ from toolspeak.parsing.calls import Guess
 class Finding:
     """One thing that is wrong with an attempt."""
 
-    kind: Literal["broken-call", "guess", "invalid-call", "invalid-answer", "no-call", "unchecked", "stall"]
+    kind: Literal["broken-call", "guess", "invalid-call", "invalid-answer", "no-call", "unchecked", "stall", "loop"]
     message: str
     offset: int
     """Where the faulty call or answer begins in the model's output."""
@@ -88,4 +89,4 @@ def decide(
             return Fail(finding.error(f"{finding.message}, although it was continued {budget.continued} times"))
         if finding.error:
             return Fail(finding.error(f"{finding.message} (attempts: {budget.retried + 1})"))
-    return Deliver(stop)
+    return Deliver("length" if any(finding.kind == "loop" for finding in findings) else stop)

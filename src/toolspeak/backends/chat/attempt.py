@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from toolspeak.backends.chat.extraction import Rescue, Rescued
 from toolspeak.backends.chat.gate import Gate, markers_of
-from toolspeak.backends.chat.protocol import ChatOutput, Json, Stopped
+from toolspeak.backends.chat.protocol import CallFragment, ChatOutput, Json, Stopped
 from toolspeak.backends.chat.response import ChatResponse, NativeCall
 from toolspeak.conversation import ChatMessage, OwnCall, Request
 from toolspeak.events import CallEvent, ContentDelta, Diagnostic, ReasoningDelta, TextDelta, ToolCall, new_id
@@ -15,6 +15,7 @@ from toolspeak.parsing.json_text import whole_object
 from toolspeak.syntax.heads.call_ids import named_tool
 from toolspeak.text import well_formed
 from toolspeak.turns import review
+from toolspeak.turns.loop_guard import MOST_IDENTICAL_CALLS, LoopGuard, Runaway
 from toolspeak.turns.repetition import are_alike
 from toolspeak.turns.verdict import Finding
 
@@ -23,29 +24,46 @@ _NO_ANSWER = "(no answer)"
 
 
 class ChatAttempt:
-    def __init__(self, request: Request, rescue: Rescue) -> None:
+    def __init__(self, request: Request, rescue: Rescue, guard: LoopGuard | None) -> None:
         self.response = ChatResponse()
+        self.is_listening = True
         self.text: Rescued | None = None
         """The reasoning and the answer, without any markup. This is set by `output`."""
         self.own_calls: dict[str, OwnCall] = {}
         self.diagnostics: list[Diagnostic] = []
         self._request = request
         self._rescue = rescue
+        self._guard = guard
         self._findings: list[Finding] = []
         markers = markers_of((rescue.format,) if rescue.format else _BUILT_IN)
         self._reasoning_gate = Gate(markers, "reasoning")
         self._content_gate = Gate(markers, "content", rescue.bare_calls)
+
+    @property
+    def runaway(self) -> Runaway | None:
+        """The repetition for which this attempt was ended, if it was."""
+        return self._guard.runaway if self._guard else None
 
     def read(self, piece: ChatOutput) -> Sequence[TextDelta]:
         """Take one piece of the answer, and return the text that can go out now."""
         self.response.add(piece)
         if isinstance(piece, ContentDelta):
             passed = self._content_gate.passed(piece)
-            # An answer that must fit a format is held back, because it may have to be asked for again.
-            if self._request.answer_format:
-                return [event for event in passed if not isinstance(event, ContentDelta)]
-            return passed
-        return self._reasoning_gate.passed(piece) if isinstance(piece, ReasoningDelta) else ()
+        elif isinstance(piece, ReasoningDelta):
+            passed = self._reasoning_gate.passed(piece)
+        else:
+            if self._guard and isinstance(piece, CallFragment) and self._ends_in_runaway_calls():
+                self._hang_up()
+            return ()
+        if self._guard:
+            for delta in passed:
+                self._guard.add(delta)
+            if self._guard.runaway:
+                self._hang_up()
+        # An answer that must fit a format is held back, because it may have to be asked for again.
+        if self._request.answer_format:
+            return [delta for delta in passed if not isinstance(delta, ContentDelta)]
+        return passed
 
     def end_on_an_unreadable_call(self, reason: str) -> None:
         self.response.add(Stopped("eos"))
@@ -75,6 +93,7 @@ class ChatAttempt:
             self._findings if native and not rescued else [*text.findings, *self._findings],
             stall="the turn ended with no answer and no call" if is_empty else "",
             answer=None if last.role == "assistant" and not last.is_finished else text.content,
+            runaway=self.runaway,
         )
 
     @property
@@ -103,10 +122,21 @@ class ChatAttempt:
             own_calls=self.own_calls,
             own_fields=self.own_fields,
         )
+        if self.runaway and not calls:
+            said = ChatMessage("assistant", (_NO_ANSWER,))  # Shown its own loop, a model would take it up again.
         if not calls:
             return [said, ChatMessage("user", (f"Your last turn could not be used: {fault}. Take that turn again.",))]
         result = f"No call of this turn was run, because {fault}. Make the calls again, corrected."
         return [said, *(ChatMessage("tool", (result,), call_id=call.id) for call in calls)]
+
+    def _ends_in_runaway_calls(self) -> bool:
+        last = self.response.calls[-MOST_IDENTICAL_CALLS:]
+        is_long = len(last) == MOST_IDENTICAL_CALLS and last[-1].arguments.rstrip().endswith("}")
+        return is_long and all((call.name, call.arguments) == (last[-1].name, last[-1].arguments) for call in last)
+
+    def _hang_up(self) -> None:
+        self.is_listening = False
+        self.response.add(Stopped("eos"))
 
     def _read_text(self) -> Rescued:
         response = self.response

@@ -17,6 +17,10 @@ class RetryFilter:
         """
         self._attempt_began = 0
 
+    @property
+    def has_sent_content(self) -> bool:
+        return any(isinstance(piece, ContentDelta) for piece in self.sent)
+
     def live(self, pieces: Sequence[TextDelta]) -> Sequence[TextDelta]:
         if self._attempt_began:
             pieces = [piece for piece in pieces if not self._earlier[type(piece)]]

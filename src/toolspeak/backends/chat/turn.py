@@ -31,6 +31,7 @@ from toolspeak.errors import ToolspeakError
 from toolspeak.events import CallEvent, Diagnostic, Stop, fold
 from toolspeak.journal.record import WrittenTurn
 from toolspeak.turns import repetition
+from toolspeak.turns.loop_guard import LoopGuard
 from toolspeak.turns.progress import TurnProgress, TurnTexts, measured_timings
 from toolspeak.turns.review import review
 from toolspeak.turns.settings import TurnSettings
@@ -65,8 +66,8 @@ class ChatTurn:
         self._rescue = Rescue(
             model.format, tools, bool(tools) and not (request.answer_format or request.answer_grammar)
         )
-        self._attempt = ChatAttempt(request, self._rescue)
         self._earlier_attempts: list[ChatAttempt] = []
+        self._attempt = self._new_attempt()
         self._added_history: list[ChatMessage] = []
         self._has_output = False
         """Whether the upstream has sent anything in the current attempt."""
@@ -111,8 +112,9 @@ class ChatTurn:
             if not self._review():
                 return None
             self._earlier_attempts.append(self._attempt)
-            self._attempt, self._has_output = ChatAttempt(self.request, self._rescue), False
+            self._attempt, self._has_output = self._new_attempt(), False
             self._retry_filter.next_attempt()
+            self.is_listening = True
         return self._builder.body(self._added_history, self._paid_usage.completion_tokens)
 
     def receive(self, output: ChatOutput) -> Sequence[ReplyEvent]:
@@ -120,6 +122,7 @@ class ChatTurn:
         if self._limit == 0:
             return self._read_without_output(output)
         passed = self._attempt.read(output)
+        self.is_listening = self._attempt.is_listening
         if not self._first_token_at and self._attempt.response.has_tokens:
             self._first_token_at = time.time()
         return self._retry_filter.live(passed) if self.request.reporting.stream else ()
@@ -141,15 +144,22 @@ class ChatTurn:
     def finish(self) -> list[ReplyEvent]:
         attempt, paid = self._attempt, self._paid_usage
         assert attempt.text
-        rest = self._retry_filter.rest(attempt.text, bool(self._calls))
+        has_had_enough = attempt.runaway and self._earlier_attempts and self._retry_filter.has_sent_content
+        rest = [] if has_had_enough else self._retry_filter.rest(attempt.text, bool(self._calls))
         message = fold([*self._retry_filter.sent, *self._calls], self._stop)
         # Agents judge by `prompt_tokens` when to compact, so they are told the size of their own prompt, once.
-        first = [*self._earlier_attempts, attempt][0].response.usage
+        each = [attempt.response.usage for attempt in (*self._earlier_attempts, attempt)]
+        first = next((usage for usage in each if usage.prompt_tokens), paid)  # An attempt that was hung up on has none.
         usage = structs.replace(paid, prompt_tokens=first.prompt_tokens, cached_tokens=first.cached_tokens)
         timings = measured_timings(usage, self._began_at, self._first_token_at, time.time())
         if not self._earlier_attempts:
             timings |= attempt.response.timings
-        self._finished = Finished(structs.replace(message, diagnostics=self._all_diagnostics), usage, timings=timings)
+        self._finished = Finished(
+            structs.replace(message, diagnostics=self._all_diagnostics),
+            usage,
+            timings=timings,
+            is_runaway=bool(attempt.runaway),
+        )
         return [*rest, *self._calls, self._finished]
 
     def close(self) -> None:
@@ -174,6 +184,12 @@ class ChatTurn:
     @property
     def _all_diagnostics(self) -> list[Diagnostic]:
         return [*self._builder.notes, *self._diagnostics]
+
+    def _new_attempt(self) -> ChatAttempt:
+        has_looped = any(attempt.runaway for attempt in self._earlier_attempts)
+        return ChatAttempt(
+            self.request, self._rescue, LoopGuard(self.request, has_looped) if self._guards_loops else None
+        )
 
     def _read_without_output(self, output: ChatOutput) -> Sequence[ReplyEvent]:
         """With a limit of 0 the upstream was asked for one token, which is neither sent nor counted."""
@@ -209,7 +225,10 @@ class ChatTurn:
         discarded = [note.text for note in self._attempt.diagnostics if note.kind == "broken-call"]
         discarded += [f"{call.name}({call.arguments})" for call in calls]
         message, is_a_stall = f"{fault}; the model was asked again", retry.findings[0].kind == "stall"
-        self._diagnostics.append(Diagnostic("stall" if is_a_stall else "retry", message, "\n".join(discarded)))
+        if runaway := self._attempt.runaway:
+            self._diagnostics.append(runaway.diagnostic("it was asked again"))
+        else:
+            self._diagnostics.append(Diagnostic("stall" if is_a_stall else "retry", message, "\n".join(discarded)))
         self._added_history += self._attempt.as_history(calls, fault)
         guesses = {finding.guess for finding in retry.findings if finding.guess}
         self._rescue = replace(self._rescue, confirmed={*self._rescue.confirmed, *guesses})

@@ -9,9 +9,10 @@ from toolspeak.backends.engine.delivery.stages import Delivery, SentOutput
 from toolspeak.backends.engine.plan import AttemptOptions, Plan
 from toolspeak.backends.engine.protocol import Piece
 from toolspeak.conversation import ReplyEvent
-from toolspeak.events import CallEvent, ContentDelta, Parsed, Stop
+from toolspeak.events import CallEvent, ContentDelta, Parsed, Stop, TextDelta
 from toolspeak.parsing.calls import CallContext, Guess
 from toolspeak.turns import review
+from toolspeak.turns.loop_guard import LoopGuard, Runaway
 
 AttemptEnd = Literal[Stop, "budget spent", "nudged", "interrupted"]
 
@@ -30,25 +31,42 @@ class EngineAttempt:
         """`confirmed` holds the values with two readings that earlier attempts wrote."""
         self.options = options
         self.parser = plan.new_parser(confirmed)
-        self.delivery = Delivery(sent, plan.holds_answer, plan.guards_loops)
+        self._parsed_again = self.parser.feed(text_so_far)
+        if options.after_a_runaway:
+            kept = sum(len(event.text) for event in self._parsed_again if isinstance(event, ContentDelta))
+            sent.resume_filter.forget_content(beyond=kept)
+        self.delivery = Delivery(sent, plan.holds_answer or options.after_a_runaway, plan.guards_loops)
+        self.guard = LoopGuard(plan.request, options.after_a_runaway)
+        self._guards_loops = plan.guards_loops
         self.generated = 0
         self.end: AttemptEnd | None = None
         self._live = live
         self._scores = scores
         self._markup = plan.model.format.markup
         self._wants_one_call = not plan.request.tool_choice.parallel
-        self._parsed_again = self.parser.feed(text_so_far)
         if scores:
             scores.resume_at(len(text_so_far))
+
+    @property
+    def runaway(self) -> Runaway | None:
+        """The repetition for which this attempt was ended, if it was."""
+        runaway = self.guard.runaway  # The model may have left its reasoning with the very token that revealed a loop.
+        return runaway if runaway and self._guards_loops and runaway.channel == self.parser.channel else None
 
     def read(self, piece: Piece) -> list[ReplyEvent]:
         """Return the events for one token. This sets `end` if the token shows that no more are needed."""
         parser, delivery = self.parser, self.delivery
-        events = self._deliver(self._parse_and_score(piece, self._scores) if self._scores else parser.feed(piece.text))
+        parsed = self._parse_and_score(piece, self._scores) if self._scores else parser.feed(piece.text)
+        for event in parsed:
+            if isinstance(event, TextDelta):
+                self.guard.add(event)
+        events = self._deliver(parsed)
         is_lost = (call := parser.open_call) and self._is_lost_in(call, piece)
         is_over = delivery.stop_string or delivery.has_looped or parser.turn_ended_at is not None
         if is_lost or is_over or self._live.has_failed or (self._wants_one_call and len(delivery.calls) > 1):
             self.end = "eos"
+        elif self.guard.runaway and self.runaway:
+            self.end = "budget spent" if parser.channel == "reasoning" else "eos"
         return events
 
     def finish_parsing(self, stop: Stop) -> list[ReplyEvent]:
@@ -68,10 +86,13 @@ class EngineAttempt:
             is_complete=not delivery.stop_string,
             answer=message.content,
             answer_offset=parser.content_offset,
+            runaway=self.runaway,
         )
 
     def release(self, calls: Sequence[CallEvent]) -> list[ReplyEvent]:
         """Deliver the held text and these calls."""
+        if self.runaway and self.options.after_a_runaway and not calls:
+            return []  # The client has had enough of that text.
         return self._with_scores(self._live.release(calls, self.delivery))
 
     def _parse_and_score(self, piece: Piece, scores: LogprobAligner) -> list[Parsed]:

@@ -38,6 +38,8 @@ class AttemptOptions:
     least_temperature: float = 0
     nudge: bool = False
     """Ask for just one token, which is not allowed to end the turn."""
+    after_a_runaway: bool = False
+    """The answer has repeated itself and has been cut back. What follows is held, in case it does so again."""
     alone: bool = False
     may_use_cache: bool = True
     """These two are passed on in the `Generation`."""

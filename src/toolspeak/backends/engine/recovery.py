@@ -13,7 +13,9 @@ from toolspeak.backends.engine.protocol import GrammarRefusedError, SharedContex
 from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.events import Diagnostic
 from toolspeak.parsing.calls import Guess
+from toolspeak.parsing.markdown import QUOTATION_MARKS
 from toolspeak.parsing.parser import StreamParser
+from toolspeak.turns.loop_guard import Runaway
 from toolspeak.turns.verdict import Finding, Retry
 
 MAX_CONTINUATIONS = 3
@@ -56,8 +58,10 @@ class Recovery:
         self._close_reasoning(parser.holds_markup)
         return AttemptOptions("stalled")
 
-    def after_review(self, retry: Retry, parser: StreamParser, is_last_continuation: bool) -> AttemptOptions:
-        first = retry.findings[0]
+    def after_review(self, retry: Retry, attempt: EngineAttempt, is_last_continuation: bool) -> AttemptOptions:
+        first, parser = retry.findings[0], attempt.parser
+        if first.kind == "loop" and attempt.runaway:
+            return self._cut_back(attempt.runaway)
         if first.kind == "stall":
             return self._continue(first, parser, is_last_continuation)
         if self.uses_grammar and not self.times_crowded and self._defies_the_grammar(first, parser):
@@ -81,6 +85,12 @@ class Recovery:
             least_temperature=TEMPERATURE_AFTER_A_GUESS if guesses else 0,
         )
 
+    def _cut_back(self, runaway: Runaway) -> AttemptOptions:
+        """Keep what the answer repeated only once, and go on from there with another seed."""
+        self._transcript.cut(len(self._transcript.text) - runaway.length)
+        self._report(runaway.diagnostic("it was cut back and continued"))
+        return AttemptOptions("answer", resample=True, after_a_runaway=True)
+
     def _defies_the_grammar(self, finding: Finding, parser: StreamParser) -> bool:
         """Whether an engine that applies the grammar could not have written this."""
         if not finding.tool:
@@ -101,8 +111,8 @@ class Recovery:
         return len(self._transcript.text) if parser.turn_ended_at is None else parser.turn_ended_at
 
     def _close_reasoning(self, after_markup: bool) -> None:
-        # Right before the closer, a drafted call would run and a backtick would quote it.
-        if after_markup or self._transcript.text.endswith("`"):
+        # Right before the closer, a drafted call would run and a backtick or a quotation mark could quote the closer.
+        if after_markup or self._transcript.text.endswith(("`", *QUOTATION_MARKS)):
             self._transcript.pieces.append(" …")
         ending = self._plan.model.format.reasoning.closing
         self._transcript.add_markup(ending.lstrip("\n") if self._transcript.text.endswith("\n") else ending)

@@ -4,7 +4,6 @@ Each attempt generates from the prompt plus the turn's text so far. The turn own
 the diagnostics, the retries that are left, and what has gone out to the client.
 """
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -36,6 +35,7 @@ from toolspeak.errors import ContextOverflowError, RequestError, ToolspeakError
 from toolspeak.events import CallEvent, Diagnostic, Stop, fold
 from toolspeak.journal.record import Problem
 from toolspeak.turns import repetition
+from toolspeak.turns.loop_guard import unended_loop
 from toolspeak.turns.progress import TurnProgress, TurnTexts, measured_timings
 from toolspeak.turns.review import review
 from toolspeak.turns.verdict import Fail, Finding, Retry, RetryBudget, decide
@@ -78,10 +78,8 @@ class EngineTurn:
         self._scores = None if plan.request.reporting.logprobs is None else LogprobAligner()
         self._recovery = Recovery(plan, self._transcript, self._diagnostics.append)
         self._reasoning_budget = plan.reasoning_budget
-        self._check_for_a_loop_at = repetition.TOKENS_BETWEEN_CHECKS if plan.guards_loops else math.inf
         self._resume_with: AttemptOptions | None = None
         """The options of the next attempt, where they are settled before this attempt is reviewed."""
-        self._loop: Diagnostic | None = None
         self._prompt_was_read = False
         self._begin_attempt(plan.first_attempt)
 
@@ -175,7 +173,8 @@ class EngineTurn:
             stop_string,
             self._timings(),
             tuple(self._scores.given) if self._scores else None,
-            is_context_full=message.finish_reason == "length" and self._has_tokens_left,
+            is_context_full=message.finish_reason == "length" and self._has_tokens_left and not self._attempt.runaway,
+            is_runaway=self._attempt.runaway is not None,
         )
         if self._on_answer and parser.message and message.content and not message.tool_calls:
             text = self._transcript.text[: parser.turn_ended_at]
@@ -186,7 +185,7 @@ class EngineTurn:
         if not self._attempt.parser.message:
             self._diagnostics += self._attempt.delivery.diagnostics
         if not any(note.kind == "loop" and note.text for note in self._diagnostics):
-            self._diagnostics += repetition.repeated_text(self._transcript.generated)
+            self._diagnostics += unended_loop(self._attempt.guard, self._transcript.generated, self._stop)
         if (miss := self._cache_miss()) and miss.kind == "run-rewritten":
             self._diagnostics.append(Diagnostic("cache-miss", miss.cause))
 
@@ -215,7 +214,8 @@ class EngineTurn:
             return AttemptOptions(None, resample=True)
         if attempt.end == "budget spent":
             spent = Diagnostic("reasoning-budget", f"closed the reasoning after {self._usage.reasoning_tokens} tokens")
-            reason, self._loop, self._reasoning_budget = self._loop or spent, None, self._plan.max_tokens
+            reason = attempt.runaway.diagnostic("it was closed") if attempt.runaway else spent
+            self._reasoning_budget = self._plan.max_tokens
             return self._recovery.after_budget(attempt.parser, reason)
         return self._review()
 
@@ -229,7 +229,7 @@ class EngineTurn:
         )
         if isinstance(verdict, Retry):
             self._budget = self._budget.after(verdict)
-            return self._recovery.after_review(verdict, attempt.parser, self._budget.continued == MAX_CONTINUATIONS)
+            return self._recovery.after_review(verdict, attempt, self._budget.continued == MAX_CONTINUATIONS)
         self._diagnostics += [*attempt.delivery.diagnostics, *reviewed.diagnostics]
         if isinstance(verdict, Fail):
             raise verdict.error
@@ -270,13 +270,9 @@ class EngineTurn:
         events = attempt.read(piece)
         if self._plan.request.reporting.timings_per_token:
             events.append(Progress(self._timings()))
-        if attempt.parser.channel == "reasoning" and not attempt.end:
-            reasoned = self._usage.reasoning_tokens
-            if reasoned >= self._check_for_a_loop_at and not attempt.parser.holds_markup:
-                self._check_for_a_loop_at = reasoned + repetition.TOKENS_BETWEEN_CHECKS
-                self._loop = repetition.runaway_reasoning(self._transcript.text)
-            if self._loop or reasoned >= self._reasoning_budget:
-                attempt.end = "budget spent"
+        is_over_budget = self._usage.reasoning_tokens >= self._reasoning_budget
+        if is_over_budget and attempt.parser.channel == "reasoning" and not attempt.end:
+            attempt.end = "budget spent"
         return events
 
     def _read_progress(self, read: PromptRead) -> list[ReplyEvent]:

@@ -17,8 +17,9 @@ class ResumeFilter:
     def add(self, event: TextDelta) -> None:
         self._lengths[type(event)] += len(event.text)
 
-    def forget_content(self) -> None:
-        self._lengths[ContentDelta] = 0
+    def forget_content(self, beyond: int = 0) -> None:
+        """Note that the content has been cut back to this length, so that what comes after it is new."""
+        self._lengths[ContentDelta] = min(self._lengths[ContentDelta], beyond)
 
     def rewind(self) -> None:
         self._to_skip = dict(self._lengths)

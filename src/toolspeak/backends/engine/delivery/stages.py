@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from toolspeak.backends.engine.delivery.filters import Layout, ResumeFilter, StopStrings
 from toolspeak.events import CallEvent, ContentDelta, Diagnostic, Event, ReasoningDelta, TextDelta
 from toolspeak.turns.hold_buffer import HoldBuffer
-from toolspeak.turns.repetition import ends_in_runaway_calls
+from toolspeak.turns.loop_guard import ends_in_runaway_calls
 
 
 class SentOutput:

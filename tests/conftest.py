@@ -6,6 +6,14 @@ from tests.support.scripted_engine import ScriptedEngine
 from tests.support.vendor import template
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Put each sweep on any build but the first behind `.ci/run --full`."""
+    for item in items:
+        if item.get_closest_marker("sweep") and item.callspec.params["build"] != next(iter(BUILDS)):
+            item.add_marker(pytest.mark.full)
+
+
 @pytest.fixture(scope="module")
 def kimi():
     """A gateway in front of a scripted engine that has Kimi K2 Thinking's template."""

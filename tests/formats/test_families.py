@@ -167,6 +167,7 @@ def test_thinking_hints_and_the_vendors_sampling(model, effort, shown, temperatu
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_random_stand_in_makes_valid_calls_on_a_real_engine(build, name, tmp_path):
     family = MODELS[name].family
     syntax, end = family.calls[0], family.end_tokens[0]

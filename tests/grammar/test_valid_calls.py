@@ -46,12 +46,14 @@ def assert_valid_calls(gateway, model, schemas, stream):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_each_keyword_gives_a_valid_call(gateway, model, stream):
     examples = {**EXACT, **{f"loosened {name}": LOOSENED[name] for name in LOOSENED.keys() - LEFT_TO_THE_MODEL}}
     assert_valid_calls(gateway, model, {name: example.parameters for name, example in examples.items()}, stream)
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_each_of_the_vendors_schemas_gives_a_valid_call(gateway, model, build):
     schemas = {line["id"]: line["parameters"] for line in vendor_schemas()}
     assert len(schemas) == 204
@@ -72,6 +74,7 @@ def test_two_hundred_tools_load(gateway, model):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_the_grammar_admits_the_tokens_that_kimi_really_writes(build, tmp_path):
     arguments = '{"days":12,"harbor":"青岛 🚆\\n"}'
     text = f"<think>Hm</think>{SECTION}{CALL}functions.tides:0{ARGUMENTS}{arguments}{CALL_END}{SECTION_END}"
@@ -85,6 +88,7 @@ def test_the_grammar_admits_the_tokens_that_kimi_really_writes(build, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_no_turn_grammar_is_refused_or_silently_dropped(build, model):
     """Each build gets its own sixth of the combinations."""
     rng = random.Random(build)

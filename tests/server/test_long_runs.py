@@ -20,13 +20,21 @@ def written(step):
     return [f"{thought}</think>{text}{block}"], f"{thought}</think>{text}{block}"
 
 
-@pytest.mark.parametrize(
-    ("steps", "restart"),
-    [(20, False), (20, True), pytest.param(300, True, marks=pytest.mark.slow)],
-    ids=["in-memory", "restarted", "long"],
-)
+@pytest.mark.parametrize("restart", [False, True], ids=["in-memory", "restarted"])
 @pytest.mark.parametrize("api", STEPS)
-def test_the_model_keeps_every_thought_and_its_prefix(api, restart, steps, tmp_path):
+def test_the_model_keeps_every_thought_and_its_prefix(api, restart, tmp_path):
+    check_a_run(api, restart, 20, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "api", [pytest.param(api, marks=[pytest.mark.full] if n else []) for n, api in enumerate(STEPS)]
+)
+def test_it_does_so_for_300_steps(api, tmp_path):
+    check_a_run(api, True, 300, tmp_path)
+
+
+def check_a_run(api, restart, steps, tmp_path):
     engine, history, expected = ScriptedEngine(template("Kimi-K2-Thinking")), [user()], ""
     lives = [range(steps // 2), range(steps // 2, steps + 1)] if restart else [range(steps + 1)]
     with in_background(engine.listening()) as url:

@@ -22,12 +22,14 @@ def leaks(build, model, **fields):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_no_marker_reaches_the_content_where_a_call_is_required(build, tmp_path):
     model = random_kimi(tmp_path / "random.gguf")
     assert leaks(build, model, tool_choice="required", logit_bias=model.brief()) == []
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_no_closer_reaches_the_content_after_a_call_that_the_model_chose(build, tmp_path):
     """This model makes one call and is random from its last brace on. Markers that close nothing are mentions."""
     call = [SECTION, CALL, "functions.tides:0", ARGUMENTS, '{"harbor": "Ellery"}']

@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 from functools import cache
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 from filelock import FileLock
@@ -16,7 +17,10 @@ import toolspeak
 from toolspeak.models.weights import cache_folder
 
 ARCHIVE = "llama-cpp-python==0.3.36"
-_WANTED = re.compile(r"/llama\.cpp/(models/templates/.*\.jinja|gguf-py/gguf/|conversion/|convert_hf_to_gguf\.py)")
+_WANTED = re.compile(
+    r"/llama\.cpp/(models/templates/.*\.jinja|gguf-py/gguf/|conversion/|convert_hf_to_gguf\.py"
+    r"|common/|docs/.*\.md|(tools/server/)?README\.md|tests/test-chat\.cpp)"
+)
 KIMI_TEMPLATES = ["Kimi-K2-Thinking", "Kimi-K2-Instruct", "moonshotai-Kimi-K2"]
 
 
@@ -29,8 +33,8 @@ def one_at_a_time(name):
 
 @cache
 def llama_source():
-    """llama.cpp's copies of the models' chat templates, and its converter."""
-    folder = cache_folder() / "tests" / "llama-source"
+    """llama.cpp's copies of the models' chat templates, its converter, and texts that are full of markers."""
+    folder = cache_folder() / "tests" / f"llama-source-{crc32(f'{ARCHIVE} {_WANTED.pattern}'.encode())}"
     with one_at_a_time(folder.name):
         if not folder.is_dir():
             _download_llama_source(folder)

@@ -49,6 +49,7 @@ def real_files():
     own += [*ROOT.glob("src/toolspeak/parsing/*.py"), *ROOT.glob("tests/syntax/*.py"), *ROOT.glob("tests/parsing/*.py")]
     theirs = ["README.md", "docs/function-calling.md", "docs/autoparser.md", "common/chat.cpp", "common/parsers/*.cpp"]
     theirs += ["tools/server/README.md", "tests/test-chat.cpp", "models/templates/*.jinja"]
+    assert all(any(llama_source().glob(pattern)) for pattern in theirs)
     own.remove(ROOT / "tests/syntax/test_repair_rules.py")  # It spells out the values that tags cannot hold.
     return sorted([*own, *(path for pattern in theirs for path in llama_source().glob(pattern))])
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import toolspeak
 from tests.support import surface
 from tests.support.samples import TOOLS
 from toolspeak.cli import main
-from toolspeak.formats import FORMATS
-from toolspeak.formats.files import from_toml
+from toolspeak.formats import FORMATS, name_of
+from toolspeak.formats.files import from_toml, to_toml
 
 RELEASED = Path(__file__).parent / "support" / "released" / "3b61750"
 SURFACE, FORMAT_FILES = (json.loads((RELEASED / name).read_text("utf-8")) for name in ("surface.json", "formats.json"))
@@ -33,8 +34,12 @@ def test_the_comparison_finds_a_loss_and_allows_an_addition():
 
 
 @pytest.mark.parametrize("name", FORMAT_FILES["built_in"])
-def test_the_file_of_a_built_in_format_still_describes_it(name):
-    assert from_toml(FORMAT_FILES["built_in"][name]) == FORMATS[name]
+def test_the_file_of_a_built_in_format_opens_whole_and_still_reads_its_model(name):
+    stored = from_toml(FORMAT_FILES["built_in"][name])
+    assert to_toml(stored) == FORMAT_FILES["built_in"][name]
+    written = FORMATS[name].write_turn(calls=[("tides", '{"harbor": "Å"}')])
+    message = toolspeak.parse(written, name_of(stored), tools=TOOLS)
+    assert ([call.arguments for call in message.tool_calls], message.diagnostics) == (['{"harbor": "Å"}'], [])
 
 
 def test_a_learned_format_file_still_reads_its_model(tmp_path):

@@ -107,7 +107,20 @@ RULES = [
         '<|tool_call>call:shell{command:"ls"}<tool_call|>',
         value("gemma-4", '"ls"'),
     ),
+    (
+        "read arguments in parentheses",
+        "gemma-4",
+        "<|tool_call>call:shell(wait=1)<tool_call|>",
+        value("gemma-4", "(wait=1)"),
+    ),
     # Heads.
+    ("the call's first token is missing", "gemma-4", "call:shell{wait:1}", answer("call:shell{wait:1} is the shape.")),
+    (
+        "read an empty element as a call",
+        "minimax-m2",
+        '<invoke name="shell"/>',
+        answer('<invoke name="other"/> is XML.'),
+    ),
     ("removed a surplus opening brace", "hermes", slip("hermes", '{"name"', '{{"name"'), value("hermes", "{{name}}")),
     (
         "read an answer that is only a name and arguments as a call",
@@ -247,6 +260,13 @@ RULES = [
         calls_shell(written("hermes") + "It ends in `</tool_call>`.", "It ends in `</tool_call>`.", command="ls"),
     ),
     # The turn.
+    ("dropped a stray marker of the reasoning", "gemma-4", "Yes.<channel|>", answer("It ends with <channel|> there.")),
+    (
+        "the token that opens the reasoning is missing",
+        "gemma-4",
+        "thought\nHm.<channel|>Yes.",
+        answer("thought\nbought"),
+    ),
     ("dropped a closer that closed nothing", "hermes", "</think>Yes.", answer("It ends with </think> there.")),
     (
         "dropped a marker that stood alone on its line",

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from toolspeak.errors import DescriptionError, RequestError
-from toolspeak.formats.deepseek_dsml import DEEPSEEK_V3_2, DEEPSEEK_V4
+from toolspeak.formats.deepseek_dsml import DEEPSEEK_V3_2, DEEPSEEK_V4, DEEPSEEK_V4_1
 from toolspeak.formats.deepseek_v3 import DEEPSEEK_V3
 from toolspeak.formats.deepseek_v3_1 import DEEPSEEK_V3_1
 from toolspeak.formats.description import Format
@@ -34,7 +34,7 @@ FORMATS = {
     for format in (
         *(KIMI_K2, KIMI_K3, DEEPSEEK_V3_1, DEEPSEEK_V3_2, DEEPSEEK_V4, DEEPSEEK_V3, GPT_OSS, QWEN3_CODER, HERMES, GLM),
         *(MINIMAX_M2, MINIMAX_M3, GEMMA_4, MISTRAL, MISTRAL_SMALL_3_2, MISTRAL_NEMO, LLAMA_3, LLAMA_4, LLAMA_PYTHONIC),
-        *(LFM2, GENERIC),
+        *(LFM2, DEEPSEEK_V4_1, GENERIC),
     )
 }
 

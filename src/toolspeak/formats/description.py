@@ -60,6 +60,8 @@ class TemplateQuirks(Part, frozen=True):
     """The template garbles arguments, so calls are written into the content."""
     teach_calls: bool = False
     """The template declares tools but does not say how to call one."""
+    exact_before_calls: bool = False
+    """The whitespace between a text and a call must be the template's, even where the model wrote other."""
 
     def check(self) -> None:
         self.require("efforts", self.effort_variable or not self.efforts, "need an effort_variable")

@@ -138,12 +138,13 @@ class Quotations:
             self._pass_on(start, emit, has_call=False)
         return is_quoted
 
-    def is_whole_answer(self, read_calls: Callable[[], Step[bool]]) -> Step[bool]:
+    def is_whole_answer(self, read_calls: Callable[[], Step[bool]], may_be_broken: bool = True) -> Step[bool]:
         """Whether nothing but markup follows the calls at the cursor."""
         start = self._scanner.offset
-        with self._output.trial():
+        with self._output.trial() as events:
             yield from read_calls()
-        is_last = yield from self._nothing_follows()
+        is_broken = any(isinstance(event, Diagnostic) and event.kind == "broken-call" for event in events)
+        is_last = (may_be_broken or not is_broken) and (yield from self._nothing_follows())
         self._scanner.rewind(start)
         return is_last
 

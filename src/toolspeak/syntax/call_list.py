@@ -29,9 +29,11 @@ class CallList(Part, frozen=True):
     """How many characters of text may stand between the opener and its call."""
     unlisted_calls_must_be_declared: bool = False
     """Outside a list, a call to an undeclared tool is text, since prose about the syntax looks the same."""
+    opener_starts: tuple[str, ...] = ()
+    """Any tag that begins with one of these and stands right before a call is a misspelled opener."""
 
     def check(self) -> None:
-        self.require_markers("other_openers", "other_closers")
+        self.require_markers("other_openers", "other_closers", "opener_starts")
         self.require("between", not self.between.strip(), "must be whitespace; commas come with `bracketed`")
         self.require("stray_text", 0 <= self.stray_text <= 1000, "must be from 0 to 1000")
         self.require(

@@ -5,7 +5,7 @@ written as it stands. It is read more freely:
 
 - Whitespace may stand around a slot.
 - A slot ends at the first character of any marker that may come after it, or of the label's own opener.
-- The quotes of a lone attribute may be single, or missing.
+- The quotes of a lone attribute may be single, or missing. Other attributes after it are ignored.
 - Two attributes or more may come in any order, among others that are ignored.
 """
 
@@ -27,6 +27,7 @@ NAME = r"[\w.:/-]+"
 _SLOT = re.compile(r"\{([a-z]+)\}")
 _ATTRIBUTE = re.compile(r'([\w-]+)="\{([a-z]+)\}"')
 _WRITTEN_ATTRIBUTE = re.compile(r'([\w-]+)="([^"]*)"')
+_BEFORE_OTHER_ATTRIBUTES = re.compile(rf'"([^"]*)"(?: +{_WRITTEN_ATTRIBUTE.pattern})+')
 _SLOT_RULES = {"index": "[0-9]{1,6}", "id": "[0-9A-Za-z_\\x2d]{1,64}"}
 
 
@@ -109,6 +110,13 @@ class Label:
         """The automaton of this label with a line end in place of its last character, a slip that models make."""
         return automaton_of(rf"{self._up_to_the_end}{re.escape(self.end[:-1])}[ \t\r]*\n")
 
+    @cached_property
+    def empty_element(self) -> Dfa | None:
+        """If the label is an XML tag with one attribute, this is the automaton of that tag as an empty element."""
+        if len(self._attributes) != 1 or len(self._slots) != 1 or self.end != ">":
+            return None
+        return automaton_of(rf'{re.escape(self.opener)}"[^"<>\n]+" ?/>')
+
     def fields(self, text: str) -> dict[str, str]:
         """Return what is in the slots of a label that `automaton` or `unended` has matched."""
         if len(self._attributes) > 1:
@@ -173,5 +181,7 @@ def _symbols(fragment: str) -> Symbols:
 
 
 def _unquoted(text: str) -> str:
+    if first := _BEFORE_OTHER_ATTRIBUTES.fullmatch(text):
+        return first[1]
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
     return text[1:-1] if is_quoted else text

@@ -68,7 +68,11 @@ class Rescue:
         if self.format:
             return parsed(self.format, self.tools)
         readings = [parsed(format, self.tools) for format in self._candidates(text)]
-        best = max(readings, key=self._merit, default=None)
+        quoted = {note.offset: note for reading in readings for note in reading.notes if note.kind == "quoted-call"}
+        # One format's call may stand inside another's wrapper, and only that format sees where the quotation began.
+        spans = [range(start + 1, start + len(note.text)) for start, note in quoted.items() if start is not None]
+        meant = (each for each in readings if not any(call.offset in span for call in each.calls for span in spans))
+        best = max(meant, key=self._merit, default=None)
         if best and self._merit(best)[0]:
             return best
         format = _by_its_reasoning(text)
@@ -79,23 +83,24 @@ class Rescue:
             if any(note.kind == "quoted-call" for note in reading.notes)
         )
         plain = parsed(format, (), may_have_opened and not is_closer_quoted)
-        quoted = {note.offset: note for reading in readings for note in reading.notes if note.kind == "quoted-call"}
         return replace(plain, notes=[*plain.notes, *quoted.values()])
 
     def _candidates(self, text: str) -> Iterator[Format]:
         for format in FORMATS.values() if self.tools else ():
             may_be_bare = self.bare_calls and (format.name == "hermes" or not format.markup.openers)
-            if format is not GENERIC and (may_be_bare or any(m in text for m in format.markup.call_markers)):
+            signs = (*format.markup.call_markers, *(call.opener for call in format.markup.unmarked_calls))
+            if format is not GENERIC and (may_be_bare or any(sign in text for sign in signs)):
                 yield format
 
-    def _merit(self, reading: Rescued) -> tuple[bool, int, int, int]:
+    def _merit(self, reading: Rescued) -> tuple[bool, int, int, int, int]:
         """The first is whether this reading counts at all."""
         by_name = {tool.name: tool for tool in self.tools}
         names = [event.call.name for event in reading.calls]
         faulty = [note.text[:300] for note in reading.notes if note.kind in ("broken-call", "cut-call")]
         names_a_tool = any(name in text for name in by_name for text in faulty)
         counts = all(name in by_name for name in names) and (bool(names) or names_a_tool)
-        return counts, len(names), -len(reading.notes), -len(reading.content.strip())
+        repairs = sum(note.kind == "repair" for note in reading.notes)
+        return counts, len(names), repairs - len(reading.notes), -len(reading.content.strip()), -repairs
 
     def _parse(
         self, text: str, format: Format, tools: Sequence[Tool], starts_in: Channel, stop: Stop
@@ -110,7 +115,7 @@ def _by_its_reasoning(text: str) -> Format:
         block, turn = format.reasoning, format.turn
         first = (block.opener,) if isinstance(turn, Blocks) else (turn.channel, turn.opener)
         # Where the prompt has opened a part, only the markup that ends it shows the format.
-        closers = (block.closer, turn.answer_closer) if isinstance(turn, Blocks) else ()
+        closers = (block.closer, block.stray_token, turn.answer_closer) if isinstance(turn, Blocks) else ()
         is_seen = text.lstrip().startswith(first) or any(closer in text for closer in closers if closer)
         if is_seen and block.opener != GENERIC.reasoning.opener:
             return format

@@ -19,7 +19,11 @@ _MAY_BECOME_ONE = re.compile(r"(`{1,2}|```\w{0,12}\s{0,12}|<(t(o(o(ls?)?)?)?)?)\
 
 class MarkerIndex:
     def __init__(self, formats: Sequence[Format]) -> None:
-        texts = sorted({text for format in formats for text in (*format.markers, *format.markup.call.markers) if text})
+        calls = {call.opener for format in formats for call in format.markup.unmarked_calls}
+        self.unmarked = (*calls, *(f"{word}\n" for format in formats if (word := format.reasoning.bare_opener)))
+        """The words that may begin a message in place of a call's or a thought's opener, whose token is missing."""
+        marked = (text for format in formats for text in (*format.markers, *format.markup.call.markers) if text)
+        texts = sorted({*marked, *(f"\n{opener}" for opener in calls)})
         self.any = re.compile("|".join(map(re.escape, texts)))
         self._first_character = re.compile(f"[{re.escape(''.join({text[0] for text in texts}))}]")
         # A marker may begin with a letter, so one character alone would send much of any prose the slow way.
@@ -87,15 +91,20 @@ class Gate:
         if opener := next((opener for opener in self._markers.blocks if text.startswith(opener)), None):
             self._block, self._delta, self._waiting = self._markers.blocks[opener], ReasoningDelta, text[len(opener) :]
             self.saw_markup = True
-        elif self._bare_calls and _BARE_CALL.match(text):
+        elif (self._bare_calls and _BARE_CALL.match(text)) or text.startswith(self._markers.unmarked):
             self.is_shut = self.saw_markup = True
             return False
-        elif not self._markers.unfinished_from(text) or (self._bare_calls and _MAY_BECOME_ONE.match(text)):
+        elif not self._markers.unfinished_from(text) or self._may_become_markup(text):
             return False
         elif self.saw_markup:
             self._waiting = self._waiting.lstrip("\n")
         self._is_at_start = False
         return True
+
+    def _may_become_markup(self, text: str) -> bool:
+        return bool(self._bare_calls and _MAY_BECOME_ONE.match(text)) or any(
+            word.startswith(text) for word in self._markers.unmarked
+        )
 
     def _may_be_quoted(self) -> bool:
         """Whether a marker here may prove to be text, which only the parser can decide."""

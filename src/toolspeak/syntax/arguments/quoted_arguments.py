@@ -15,12 +15,15 @@ from toolspeak.parsing.literals import LiteralReader, as_object
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.schemas.shapes import Shape
 from toolspeak.syntax.frame import DialectPart, Frame
+from toolspeak.syntax.label import any_of
 
 _KEY_CHARACTERS = r"""[^:=,{}\[\]<'"\n]"""
 
 
 class QuotedArguments(DialectPart, frozen=True, tag_field="kind", tag="quoted"):
     quote: str
+    parentheses: bool = False
+    """The model may write the arguments in parentheses, as in a call in a programming language."""
 
     def check(self) -> None:
         self.require(
@@ -33,14 +36,14 @@ class QuotedArguments(DialectPart, frozen=True, tag_field="kind", tag="quoted"):
 
     @property
     def openings(self) -> tuple[str, ...]:
-        return ("{",)
+        return ("{", "(") if self.parentheses else ("{",)
 
     @property
     def beginning(self) -> str:
-        return r"\{"
+        return any_of(self.openings)
 
     def read(self, context: CallContext, frame: Frame, name: str) -> Step[str]:
-        return _Reader(context, self.quote).arguments(frame.closer)
+        return _Reader(context, self.quote).arguments(self.openings, frame.closer)
 
     def rule(self, compiler: SchemaCompiler, frame: Frame) -> ObjectRule:
         compiler.spell_with(partial(_Notation, self.quote))
@@ -70,15 +73,17 @@ class _Reader(LiteralReader):
         super().__init__(context)
         self._quote = quote
 
-    def arguments(self, closer: str) -> Step[str]:
+    def arguments(self, openings: tuple[str, ...], closer: str) -> Step[str]:
         yield from self.scanner.space()
         if (yield from self.scanner.peek(markers(closer))):
             self.context.repairs.append("read missing arguments as {}")
             return "{}"
-        if not (yield from self.scanner.take(markers("{"))):
+        if not (opening := (yield from self.scanner.take(markers(*openings)))):
             raise self.context.fault("the arguments are missing", closer)
+        if opening == "(":
+            self.context.repairs.append("read arguments in parentheses")
         self.context.live.open()
-        return as_object((yield from self.members(self.key, self.marks, self.value, "}")))
+        return as_object((yield from self.members(self.key, self.marks, self.value, "}" if opening == "{" else ")")))
 
     def string(self, is_a_value: bool = False) -> Step[str | None]:
         scanner, quote = self.scanner, markers(self._quote)

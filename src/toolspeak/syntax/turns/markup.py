@@ -23,6 +23,11 @@ class Reasoning(Part, frozen=True):
     """A turn with no reasoning begins with the closer alone."""
     after_results: bool = True
     """Whether the model reasons again after a tool's result."""
+    stray_token: str = ""
+    """The token that the opener begins with, if the model scatters it and the closer over its answer.
+
+    Unless they are quoted, the two are then dropped wherever they stand, and the opener always opens reasoning.
+    """
 
     def check(self) -> None:
         self.require_markers("opener", "closer", "other_closers")
@@ -30,10 +35,16 @@ class Reasoning(Part, frozen=True):
             self.require(field, getattr(self, field) == getattr(self, field).strip(), "must have no layout")
         self.require("closer", self.opener not in self.closers, "must differ from the opener")
         self.require("ending", not self.ending or self.closer in self.ending, "must hold the closer")
+        self.require("stray_token", self.opener.startswith(self.stray_token), "must begin the opener")
 
     @property
     def closers(self) -> tuple[str, ...]:
         return self.closer, *self.other_closers
+
+    @property
+    def bare_opener(self) -> str:
+        """What is left of the opener when its stray token is lost."""
+        return self.opener.removeprefix(self.stray_token) if self.stray_token else ""
 
     @property
     def after_closer(self) -> str:
@@ -84,7 +95,13 @@ class Markup:
     @cached_property
     def call_markers(self) -> tuple[str, ...]:
         of_calls = (marker for call in self.calls for marker in call.markers)
-        return _unless_common(tuple(dict.fromkeys((*self.call_list.openers, *of_calls, *self.call_list.closers))))
+        of_the_list = (*self.call_list.openers, *self.call_list.opener_starts)
+        return _unless_common(tuple(dict.fromkeys((*of_the_list, *of_calls, *self.call_list.closers))))
+
+    @cached_property
+    def unmarked_calls(self) -> tuple[Call, ...]:
+        """The syntaxes of calls whose first token the model has omitted. Their openers are plain words."""
+        return tuple(filter(None, (call.without_its_token for call in self.calls)))
 
     @cached_property
     def bare_binding(self) -> Dfa | None:

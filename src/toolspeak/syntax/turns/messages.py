@@ -117,7 +117,7 @@ class Messages(Part, frozen=True, tag_field="kind", tag="messages"):
         if content:
             messages.append(self._header(self.call_channel if calls else self.answer_channel) + content)
         for name, arguments in calls:
-            header = f" {call.opener}{name}{self._header(self.call_channel, ' json')}"
+            header = f" {call.opener}{name}{self._header(self.call_channel, f' {self.constraint}json')}"
             messages.append(header + call.arguments.write(arguments) + call.closer)
         return (self.closer + self.opener + self.role).join(messages)
 

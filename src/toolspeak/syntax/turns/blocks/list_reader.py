@@ -14,7 +14,8 @@ from toolspeak.syntax.call import Call
 from toolspeak.syntax.call_list import CallList
 from toolspeak.syntax.heads.member_head import MemberHead
 
-_CLOSING_TAG = r"</[\w:.-]+>"
+_CLOSING_TAG = r"</(?:[｜|]+\w+[｜|]+ ?)?[\w:.-]+>"
+_REST_OF_A_TAG = r" ?[\w-]{0,32}>"
 
 
 class Surroundings(NamedTuple):
@@ -40,7 +41,7 @@ class ListReader:
         self._after_call = False
         """Whether the block has had a whole call."""
         self._has_failed = False
-        self.openers = (*self._call_openers, *call_list.openers) if reading.tools else ()
+        self.openers = (*self._call_openers, *call_list.openers, *call_list.opener_starts) if reading.tools else ()
 
     def read(self, bare: bool = False) -> Step[bool]:
         """Read the block at the cursor. If the opener there starts none, read nothing and return False.
@@ -116,8 +117,13 @@ class ListReader:
     def _opener(self, start: int) -> Step[bool]:
         """Read a list's opener together with the call or the closer that makes it one."""
         scanner, call_list = self._scanner, self._list
-        if not (opener := (yield from scanner.take(markers(*call_list.openers)))):
+        if not (opener := (yield from scanner.take(markers(*call_list.openers, *call_list.opener_starts)))):
             return False
+        if opener not in call_list.openers:
+            if not (rest := (yield from scanner.follows(automaton_of(_REST_OF_A_TAG))).text):
+                return False
+            scanner.advance(len(rest))
+            opener += rest
         inside, before = scanner.offset, self._spelling_note(opener)
         yield from scanner.space()
         if call_list.bracketed and (yield from scanner.take(markers("["))):
@@ -172,7 +178,7 @@ class ListReader:
         context = output.open_call = self._new_context()
         context.declared_only = self._must_be_declared(call)
         try:
-            name, arguments = yield from call.read(context, self._list.closers, begun)
+            name, arguments = yield from call.read(context, self._list.closers, begun, call is self._calls[0])
         except NotACallError:
             scanner.rewind(call_start)
             return False
@@ -200,12 +206,12 @@ class ListReader:
     def _longest_beginning(self) -> Step[tuple[Call | None, str, bool]]:
         """The syntax of the call at the cursor, what began it, and whether the output ended in a beginning.
 
-        If nothing begins one, the usual syntax is still returned at its opener, since its head may have a slip.
+        If nothing begins one, the first syntax with that opener is still returned, since its head may have a slip.
         """
         scanner = self._scanner
         opener = yield from scanner.peek(markers(*self._call_openers))
         candidates = [call for call in self._calls if call.opener == opener and (opener or self._in_list)]
-        chosen = self._calls[0] if self._calls[0] in candidates else None
+        chosen = next(iter(candidates), None)
         begun, ran_out = "", False
         for call in candidates:
             found = yield from scanner.follows(call.begins, self._reading.longest_head)
@@ -216,7 +222,7 @@ class ListReader:
 
     def _must_be_declared(self, call: Call) -> bool:
         is_unlisted = not self._in_list and call.opener not in self._list.openers
-        return is_unlisted and self._list.unlisted_calls_must_be_declared
+        return call.declared_only or (is_unlisted and self._list.unlisted_calls_must_be_declared)
 
     def _note_habits(self, call: Call, context: CallContext) -> None:
         call_list = self._list
@@ -258,7 +264,7 @@ class ListReader:
         self._output.markup(written, [Diagnostic("repair", reason, written, start)])
 
     def _spelling_note(self, marker: str) -> list[Event]:
-        is_misspelled = marker in (*self._list.other_openers, *self._list.other_closers)
+        is_misspelled = marker not in (self._list.opener.strip(), self._list.closer.strip())
         return [Diagnostic("repair", "accepted a misspelled wrapper", marker)] if is_misspelled else []
 
     def _interrupts(self) -> tuple[str, ...]:

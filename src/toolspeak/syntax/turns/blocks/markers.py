@@ -39,4 +39,4 @@ class BlockMarkers(Part, frozen=True):
         """Return every marker that has a meaning in the model's output."""
         reasoning = markup.reasoning
         own = (reasoning.opener, *reasoning.closers, *self.framing, *markup.call_markers, *markup.turn_ends)
-        return tuple(dict.fromkeys(filter(None, (*own, self.separator))))
+        return tuple(dict.fromkeys(filter(None, (*own, self.separator, reasoning.stray_token))))

@@ -28,6 +28,8 @@ class BlockReader:
         self._output = reading.output
         around = Surroundings(markup.reasoning.closers, markup.turn_ends, turn.framing, turn.markers(markup))
         self._lists = ListReader(markup.call_list, markup.calls, around, reading)
+        self._unmarked = ListReader(markup.call_list, markup.unmarked_calls, around, reading)
+        self._unmarked_lines = tuple("\n" + opener for opener in self._unmarked.openers if markup.unmarked_calls)
         ends_of_parts = (*turn.framing, *markup.reasoning.closers, turn.separator)
         kinds = MarkerKinds(around.all_markers, self._lists.openers, ends_of_parts, markup.turn_ends)
         self._quotes = Quotations(reading, kinds, self._lists.read)
@@ -42,12 +44,15 @@ class BlockReader:
         scanner, output, markup = self._scanner, self._output, self._markup
         reasoning = markup.reasoning
         around_the_parts = (reasoning.opener, *reasoning.closers, *self._framing, self._separator, *markup.turn_ends)
-        wanted = markers(*around_the_parts, *self._call_markers)
+        wanted = markers(*around_the_parts, *self._call_markers, *self._unmarked_lines, reasoning.stray_token)
         yield from self._begin_block()
         while marker := (yield from scanner.until(wanted, output.text, halves=True)):
             in_reasoning = output.channel == "reasoning"
             if marker not in wanted.whole:
                 self._half_written(marker)
+            elif marker in self._unmarked_lines:
+                self._as_text("\n")
+                yield from self._unmarked_call()
             elif (yield from self._read_if_quoted(marker)):
                 pass
             elif marker in self._call_markers:
@@ -66,6 +71,8 @@ class BlockReader:
                 if not in_reasoning:
                     self._quotes.begin(has_fences=True)
                     yield from self._begin_message()
+            elif reasoning.stray_token:
+                yield from self._stray_marker(marker)
             elif in_reasoning or output.has_content:
                 self._shows_reasoning |= marker == reasoning.opener
                 is_spent = (
@@ -99,7 +106,8 @@ class BlockReader:
         """
         scanner, output, start = self._scanner, self._output, self._scanner.offset
         yield from scanner.space()
-        if opener := (yield from scanner.take(markers(self._markup.reasoning.opener))):
+        opener = yield from scanner.take(markers(self._markup.reasoning.opener))
+        if opener or (not start and (opener := (yield from self._lost_opener()))):
             if output.channel == "reasoning":
                 message = "dropped an opener that the prompt had already written"
                 output.note(Diagnostic("repair", message, opener, start))
@@ -111,6 +119,46 @@ class BlockReader:
             output.content_offset = start
             if not (yield from self._begin_message()):
                 yield from self._lists.read_lone_object()
+                yield from self._unmarked_call()
+
+    def _stray_marker(self, marker: str) -> Step[None]:
+        """Read a marker of the reasoning, in a format whose model scatters those."""
+        scanner, output, reasoning, start = self._scanner, self._output, self._markup.reasoning, self._scanner.offset
+        if marker == reasoning.opener:
+            yield from self._begin_block()
+            return
+        scanner.advance(len(marker))
+        if marker == reasoning.stray_token:
+            # The token is meant to be followed by the name of a channel.
+            name = (
+                yield from scanner.follows(automaton_of(rf"[a-z]{{1,16}}(?:\n|{re.escape(reasoning.closer)})"))
+            ).text
+            scanner.advance(len(name.removesuffix(reasoning.closer)))
+        output.note(Diagnostic("repair", "dropped a stray marker of the reasoning", scanner.since(start), start))
+        if output.channel == "content" and not output.has_content:
+            yield from self._begin_block()
+
+    def _unmarked_call(self) -> Step[None]:
+        """Read calls that lack their first token. They look like prose, so they count only if they end the turn."""
+        scanner, output, start = self._scanner, self._output, self._scanner.offset
+        if not self._unmarked_lines or output.channel == "reasoning":
+            return
+        may_begin = (yield from scanner.peek(markers(*self._unmarked.openers))) and not self._quotes.text_so_far().fence
+        if may_begin and (yield from self._quotes.is_whole_answer(self._unmarked.read, may_be_broken=False)):
+            output.note(Diagnostic("repair", "the call's first token is missing", offset=start))
+            yield from self._unmarked.read()
+
+    def _lost_opener(self) -> Step[str]:
+        """Read the word that names the reasoning's channel, if its token is lost and its closer comes later."""
+        scanner, reasoning, start = self._scanner, self._markup.reasoning, self._scanner.offset
+        word = reasoning.bare_opener
+        if not (word and (yield from scanner.peek(markers(word + "\n", word + reasoning.closer)))):
+            return ""
+        is_closed = (yield from scanner.until(markers(reasoning.closer, reasoning.opener))) == reasoning.closer
+        scanner.rewind(start + len(word) if is_closed else start)
+        if is_closed and self._output.channel == "content":
+            self._output.note(Diagnostic("repair", "the token that opens the reasoning is missing", word, start))
+        return word if is_closed else ""
 
     def _begin_message(self) -> Step[bool]:
         """Read the markup that only the start of a message can have, if any is there."""

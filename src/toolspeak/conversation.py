@@ -1,6 +1,6 @@
 """A request and its reply, in terms that belong to no API, model or engine."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal
@@ -81,8 +81,6 @@ class UnusableImage(Struct, frozen=True):
     """An image that could not be read. That is an error only if the model could have been shown it."""
 
     reason: str
-    is_elsewhere: bool = False
-    """The client sent an address or an id in place of the data."""
     url: str = ""
     """The image's address, if it is on the web."""
 
@@ -113,6 +111,8 @@ class ChatMessage(Struct, frozen=True):
     """The calls whose arguments are known to be exactly what the model wrote, by their ids."""
     own_fields: dict[str, Any] = {}
     """For an assistant message: an upstream's own fields, as it sent them."""
+    own_text: str = ""
+    """For an assistant message that the client has not changed: the whole turn, as the model wrote it to an engine."""
     is_finished: bool = False
     """The client has marked the message as finished, so the model does not continue it even if it is the last."""
     speaker: str = ""
@@ -177,6 +177,7 @@ class Reporting(Struct, frozen=True):
     stream: bool = False
     whole_calls: bool = False
     """The client must get each call in one piece, even where the operator has turned on live arguments."""
+    token_ids: bool = False
 
 
 class Request(Struct, frozen=True):
@@ -251,6 +252,7 @@ class Started(Struct, frozen=True):
     """The engine has accepted the prompt."""
 
     usage: Usage
+    prompt_token_ids: Sequence[int] | None = None
 
 
 class PromptProgress(Struct, frozen=True):
@@ -316,6 +318,9 @@ class Finished(Struct, frozen=True):
     """The turn was cut short by a full context, and not by the output limit."""
     is_runaway: bool = False
     """The turn was cut short because it repeated itself, and not by any limit."""
+    prompt_token_ids: Sequence[int] | None = None
+    token_ids: Sequence[int] | None = None
+    """If the client asked for them, the ids of the turn as the engine last had it after the prompt."""
 
 
 LiveEvent = CallBegun | ArgumentsDelta | CallEnded

@@ -15,6 +15,7 @@ DiagnosticKind = Literal[
     "tool-left-out",
     "tool-simplified",
     "field-ignored",
+    "template",
     # These kinds come from the parser.
     "repair",
     "guess",

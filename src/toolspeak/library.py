@@ -73,7 +73,10 @@ class Prompt(Struct, frozen=True):
 def render_prompt(
     request: Mapping[str, Any], template: str, *, format: str | None = None, bos_token: str = "", eos_token: str = ""
 ) -> Prompt:
-    """Render a Chat Completions request with the source of a Jinja chat template, repairing its history first."""
+    """Render a Chat Completions request with the source of a Jinja chat template, repairing its history first.
+
+    Many templates write `bos_token` and `eos_token`. A diagnostic says so if one of them is needed and not given.
+    """
     from toolspeak.prompt.inert import segments
 
     renderer = _renderer(template, format_named(format) if format else None, bos_token, eos_token)
@@ -81,7 +84,13 @@ def render_prompt(
     after_prefill = StreamParser(renderer.format, (), rendering.starts_in)
     after_prefill.feed(rendering.prefill)
     parts = segments(rendering.masked + rendering.prefill)
-    return Prompt(parts, name_of(renderer.format), after_prefill.channel, rendering.diagnostics)
+    given = {"bos_token": bos_token, "eos_token": eos_token}
+    lacking = [
+        Diagnostic("template", f"the template writes {name}, but none was given, so the prompt may lack that token")
+        for name, token in given.items()
+        if name in renderer.template.names and not token
+    ]
+    return Prompt(parts, name_of(renderer.format), after_prefill.channel, [*rendering.diagnostics, *lacking])
 
 
 @lru_cache(maxsize=16)

@@ -13,7 +13,8 @@ from tests.support.other_engines import scripted
 from tests.support.samples import assistant, user
 from tests.support.scripted_engine import Refuse, ScriptedEngine
 from tests.support.vendor import template
-from toolspeak.prompt.images import MAX_IMAGE_BYTES, MAX_IMAGES
+from toolspeak.conversation import ChatMessage, Image
+from toolspeak.prompt.images import MAX_IMAGE_BYTES, MAX_IMAGES, with_images_settled
 
 MARKER = "<__media_r4nd0m__>"
 RED, BLUE = picture("red"), picture("blue", "JPEG")
@@ -79,9 +80,10 @@ def test_the_marker_of_a_restarted_engine_is_used():
     "address", ["http://127.0.0.1:9/a.png", "file:///etc/passwd", "/etc/passwd", "C:\\a.png", "a.png"]
 )
 def test_nothing_is_fetched_or_opened(seeing, api, address):
-    for history in ([user([part(api, address)])], [user(), *as_a_result(api, [part(api, address)])]):
-        answer = send(seeing, api, history)
-        assert answer.status == 400 and "fetches and opens nothing" in answer.text and not seeing.engine.requests
+    answer = send(seeing, api, [user([part(api, address)])])
+    assert answer.status == 400 and "fetches and opens nothing" in answer.text and not seeing.engine.requests
+    assert send(seeing, api, [user(), *as_a_result(api, [part(api, address)])]).status == 200
+    assert "fetches and opens nothing" in seeing.engine.prompts[0] and address not in json.dumps(seeing.engine.requests)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,49 @@ def test_a_bad_image_is_refused_unless_the_client_could_not_take_it_back(seeing,
 def test_too_many_are_refused(seeing):
     answer = send(seeing, "chat", [user([part("chat", RED)] * (MAX_IMAGES + 1))])
     assert answer.status == 400 and f"limit is {MAX_IMAGES}" in answer.text
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "BMP"])
+def test_a_truncated_image_in_a_result_becomes_a_placeholder_and_a_whole_one_does_not(seeing, kind):
+    whole = picture(kind=kind)
+    history = [user(), *as_a_result("chat", [part("chat", whole[: len(whole) * 2 // 3]), part("chat", whole)])]
+    assert send(seeing, "chat", history).status == 200
+    assert images_sent(seeing) == [whole] and "a damaged file" in seeing.engine.prompts[0]
+
+
+@pytest.mark.slow
+def test_300_steps_with_a_screenshot_each_finish_and_the_prompt_is_rewritten_twice(seeing):
+    history, prompts = [user()], [""]
+    for step in range(300):
+        history += as_a_result("chat", [part("chat", screenshot := picture((step % 256, step // 256, 0)))])
+        assert send(seeing, "chat", history).status == 200
+        assert images_sent(seeing)[-1] == screenshot and min(step, 150) < len(images_sent(seeing)) <= MAX_IMAGES
+        prompts.append(seeing.engine.prompts[0])
+    assert [n for n in range(300) if not prompts[n + 1].startswith(prompts[n])] == [200, 250]
+
+
+@pytest.mark.slow
+def test_each_webp_is_converted_once_although_they_come_again_at_each_step(monkeypatch):
+    noise = [PIL.Image.effect_noise((1920, 1080), 40 + n).convert("RGB") for n in range(2)]
+    files = [BytesIO() for _ in range(12)]
+    for n, file in enumerate(files):
+        noise[n % 2].save(file, "WEBP", quality=5 + n, method=0)
+    history = [ChatMessage("user", tuple(Image("image/webp", file.getvalue()) for file in files))]
+    first = with_images_settled(history, "", [])
+    monkeypatch.delattr(PIL.Image, "open")
+    assert (
+        sum(len(image.data) for image in first[0].content) > 32 << 20 and with_images_settled(history, "", []) == first
+    )
+
+
+def test_sglang_gets_the_token_by_which_it_counts_kimi_k3s_images(tmp_path):
+    engine = scripted("sglang", template("Kimi-K3"), tmp_path, special=[*tokens_of("Kimi-K3"), "<|media_pad|>"])
+    engine.sees = True
+    with scripted_gateway(engine) as gateway:
+        engine.script_for = lambda _: "<|close|>think<|sep|>Red."
+        gateway.chat(messages=[user([text("chat", "<|media_pad|>"), part("chat", RED)])])
+    assert engine.ids_of(engine.requests[0]).count(engine.token("<|media_pad|>")) == 1
+    assert "kimi_image_placeholder" not in engine.prompt_of(engine.requests[0])
 
 
 def test_the_engines_refusal_of_an_image_is_the_clients_fault(seeing):

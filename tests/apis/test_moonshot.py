@@ -53,7 +53,9 @@ def test_keep_all(name, can_keep):
     source = K25_LIKE if name == "K2.5" else template(name)
     messages = [user(), assistant(content="Six.", reasoning_content="Thought."), user()]
     assert "Thought." not in render_prompt({"messages": messages, "thinking": {"type": "enabled"}}, source).text
-    prompt = render_prompt({"messages": messages, "thinking": {"type": "enabled", "keep": "all"}}, source)
+    prompt = render_prompt(
+        {"messages": messages, "thinking": {"type": "enabled", "keep": "all"}}, source, bos_token="<s>"
+    )
     assert ("Thought." in prompt.text, not prompt.diagnostics) == (can_keep, can_keep)
 
 

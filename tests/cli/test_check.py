@@ -69,7 +69,7 @@ def saying(**message):
 
 def test_toolspeak_passes(able_model):
     done = check(able_model.url, "--steps", "12")
-    assert (done.exit_code, done.stdout.count(" pass ")) == (0, 8)
+    assert (done.exit_code, done.stdout.count(" pass ")) == (0, 9)
     assert "12 calls" in done.stdout and "step 12 of 12" in done.stderr
 
 
@@ -101,6 +101,11 @@ def whole_and(word, replacement):
             ["chain of calls"],
             "step 3 of 5: a call was left",
         ),
+        (
+            lambda _, text: re.sub(r'"prompt_tokens":\d+', '"prompt_tokens":90', text),
+            ["results reach the model"],
+            "does not grow with the first",
+        ),
         (whole_and("17 times", saying(content="<think>Hm.</think>391")), ["reasoning split off"], "think>"),
         (
             lambda _, text: text.replace('"content":"391"', '"content":"391<|im_end|>"'),
@@ -108,7 +113,18 @@ def whole_and(word, replacement):
             "<|im_end|>",
         ),
     ],
-    ids=["unforced", "misnamed", "invalid", "stream-differs", "no-finish", "foreign-ids", "stalls", "unsplit", "leaks"],
+    ids=[
+        "unforced",
+        "misnamed",
+        "invalid",
+        "stream-differs",
+        "no-finish",
+        "foreign-ids",
+        "stalls",
+        "drops-results",
+        "unsplit",
+        "leaks",
+    ],
 )
 def test_a_broken_endpoint_fails_for_the_right_reason(able_model, damage, failing, reason):
     with in_background(proxy(able_model.url, damage)) as url:

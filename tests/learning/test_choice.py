@@ -135,7 +135,7 @@ def test_a_turn_in_a_learned_format_is_kept_and_saved_as_a_case_after_the_model_
 def test_the_start_up_line_says_where_the_format_is_from(caplog, name, line, warning):
     caplog.set_level(logging.INFO, "toolspeak")
     with scripted_gateway(ScriptedEngine(template(name), special=["<unused>"])):
-        warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+        warnings = [record.message for record in caplog.records if record.message.startswith("Assumed")]
     assert line in caplog.text and [text[: len(warning or "")] for text in warnings] == [warning] * bool(warning)
 
 

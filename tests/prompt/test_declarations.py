@@ -45,7 +45,7 @@ def test_every_binding_keyword_is_shown(name):
 def test_nothing_is_added_to_a_tool_that_the_template_shows_whole(name):
     closed = {**record({"mode": {"type": "string", "enum": ["a", "b"], "default": "a"}}), "additionalProperties": False}
     prompt = rendered(name, tools=[*TOOLS, tool_with(closed, description="Set."), tool("ping", description="Ping.")])
-    assert "JSON Schema" not in prompt.text and prompt.diagnostics == []
+    assert "JSON Schema" not in prompt.text and {note.kind for note in prompt.diagnostics} <= {"template"}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,9 @@ def test_nothing_is_added_to_a_tool_that_the_template_shows_whole(name):
 def test_only_the_tool_that_a_template_refuses_is_simplified_and_that_is_said(name, offender, others_as_usual):
     prompt = rendered(name, tools=[TIDES, tool("note", {"body": offender}, description="Note."), SHELL])
     assert others_as_usual in prompt.text and json.dumps(offender) in prompt.text
-    assert [(note.kind, "'note'" in note.message) for note in prompt.diagnostics] == [("tool-simplified", True)]
+    assert [(note.kind, "'note'" in note.message) for note in prompt.diagnostics if note.kind != "template"] == [
+        ("tool-simplified", True)
+    ]
 
 
 @pytest.mark.parametrize("name", TEMPLATES)

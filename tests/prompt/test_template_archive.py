@@ -74,7 +74,8 @@ def test_no_history_fails_on_any():
 
 def test_the_fix_for_gpt_oss_quadratic_time_changes_no_prompt():
     source = template("openai-gpt-oss-120b")
-    stock, fixed = ChatTemplate(source), ChatTemplate(GPT_OSS.fixed(source))
+    (fix,) = (fix for fix in GPT_OSS.template_fixes if "future_message" in fix.faulty)
+    stock, fixed = ChatTemplate(source), ChatTemplate(source.replace(fix.faulty, fix.fixed))
     assert "loop_messages[loop.index:]" in stock.source and "loop_messages[loop.index:]" not in fixed.source
     call = {"function": {"name": "tides", "arguments": {"harbor": "Brest"}}}
     steps = (

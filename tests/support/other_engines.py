@@ -70,6 +70,7 @@ class _TakesIds(ScriptedEngine):
 
 class ScriptedVllm(_TakesIds):
     lists_added_tokens = True
+    first_tokens = ""
 
     def routes(self):
         async def models(_):
@@ -94,7 +95,11 @@ class ScriptedVllm(_TakesIds):
                 return await self._complete(request)
             return web.json_response({"error": {"message": "No."}}, status=400 if self.sees else 403)
 
+        async def detokenize(_):
+            return web.json_response({"prompt": self.first_tokens})
+
         posts = [
+            web.post("/detokenize", detokenize),
             web.post("/inference/v1/generate", generate),
             web.post("/tokenize", tokenize),
             web.post("/v1/completions", complete),

@@ -1,6 +1,7 @@
 """Other people's files, which the tests read but the repository does not hold."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -73,3 +74,13 @@ def kimi_file(name):
 
 def vendor_schemas():
     return [json.loads(line) for line in kimi_file("vendor-schemas.jsonl").read_text("utf-8").splitlines()]
+
+
+def run_in_the_vendors_python(script, questions):
+    """Run a script of this folder that reads questions and prints its answers, both as JSON."""
+    if not (python := os.environ.get("TOOLSPEAK_TEST_VENDORS")):
+        pytest.skip("TOOLSPEAK_TEST_VENDORS does not name a Python with the vendors' packages; .ci/run makes one")
+    command = [python, "-P", Path(__file__).with_name(script)]
+    done = subprocess.run(command, input=json.dumps(questions), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout.splitlines()[-1])

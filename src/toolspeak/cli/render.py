@@ -14,7 +14,9 @@ from toolspeak.models.templates import find_template
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--template", required=True, help="A Jinja file, tokenizer_config.json, GGUF or Hugging Face repository.")
 @click.option("--format", "format_name", type=FormatOption(), help="Detected from the template by default.")
-def render(file: BinaryIO, template: str, format_name: str | None) -> None:
+@click.option("--bos-token", default="", help="The token that begins a prompt. A Jinja file alone does not name it.")
+@click.option("--eos-token", default="", help="The token that ends a turn, likewise.")
+def render(file: BinaryIO, template: str, format_name: str | None, bos_token: str, eos_token: str) -> None:
     """Print the exact prompt for a Chat request, read from FILE or standard input.
 
     \b
@@ -25,8 +27,8 @@ def render(file: BinaryIO, template: str, format_name: str | None) -> None:
         decode_json(file.read()),
         found.source,
         format=format_name,
-        bos_token=found.bos_token,
-        eos_token=found.eos_token,
+        bos_token=bos_token or found.bos_token,
+        eos_token=eos_token or found.eos_token,
     )
     for diagnostic in prompt.diagnostics:
         click.echo(f"{diagnostic.kind}: {diagnostic.message}", err=True)

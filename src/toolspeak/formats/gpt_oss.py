@@ -44,6 +44,9 @@ GPT_OSS = Format(
         TemplateFix("+ param_spec.default }}", "~ param_spec.default }}"),
         # At every call the template searches all later messages for an answer, which takes quadratic time.
         TemplateFix("{%- for future_message in loop_messages[loop.index:] %}", _ONLY_THE_LAST_ANSWER),
+        # OpenAI's own encoder writes a result as it is, and marks the type of a call's arguments.
+        TemplateFix("message.content|tojson", "message.content"),
+        TemplateFix('is defined else "json")', 'is defined else "<|constrain|>json")'),
     ),
     template=TemplateQuirks(
         effort_variable="reasoning_effort",

@@ -1,6 +1,6 @@
 """Qwen3-Coder, Coder-Next, Qwen3.5 and later."""
 
-from toolspeak.formats.description import Format
+from toolspeak.formats.description import Format, TemplateQuirks
 from toolspeak.formats.hermes import HERMES, HERMES_CALL
 from toolspeak.syntax.arguments.tags.part import TagArguments
 from toolspeak.syntax.call import Call
@@ -37,4 +37,6 @@ QWEN3_CODER = Format(
     end_tokens=HERMES.end_tokens,
     role_markers=HERMES.role_markers,
     other_tokens=HERMES.other_tokens,
+    # Other whitespace becomes other tokens, from which the model learns to end its turn where the call should be.
+    template=TemplateQuirks(exact_before_calls=True),
 )

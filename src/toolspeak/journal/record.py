@@ -49,6 +49,8 @@ class WrittenTurn(AssistantTurn):
     own_fields: dict[str, Any] = {}
     """The fields of an upstream's message, except its calls. `content` is among them only if the client got other text.
     """
+    text: str = ""
+    """The turn in the model's own layout, from the prompt's cue on. This is empty if that must not be replayed."""
 
 
 class Problem(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from toolspeak.learning.choice import FormatChoice
 from toolspeak.learning.proof import SAMPLE_TURN, written_by
+from toolspeak.prompt.losses import flaws_of, losses_of
 from toolspeak.prompt.template import ChatTemplate, probing
 from toolspeak.prompt.traits import Traits, probe_traits
 
@@ -14,10 +15,14 @@ _ORIGINS = {
 
 def report(choice: FormatChoice, source: str) -> str:
     with probing():
-        traits = probe_traits(ChatTemplate(choice.format.fixed(source)), choice.format)
+        template = ChatTemplate(choice.format.fixed(source))
+        traits = probe_traits(template, choice.format)
+        warnings = [*(loss.message for loss in losses_of(traits)), *flaws_of(template, choice.format, traits)]
     lines = [_ORIGINS[choice.origin], "", "Learned, and found anew whenever the template is used:"]
     lines += [f"- {finding}" for finding in _findings(traits)]
     lines += ["", "Assumed:", *(f"- {assumption}" for assumption in choice.assumed or ["nothing"])]
+    if warnings:
+        lines += ["", "Warnings:", *(f"- {warning}" for warning in warnings)]
     lines += ["", "A sample turn:", "", *written_by(choice.format, SAMPLE_TURN).splitlines()]
     # A TOML comment can hold no control character.
     return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)

@@ -23,6 +23,7 @@ _QWEN_THINKING = Sampling(0.6, top_p=0.95, top_k=20)
 _QWEN_PLAIN = Sampling(0.7, top_p=0.8, top_k=20)
 _QWEN_WITH_PENALTY = Sampling(0.7, top_p=0.8, top_k=20, repetition_penalty=1.05)
 _QWEN_CALLS, _GLM, _DEEPSEEK = "<args-json-object>", ("[gMASK]", "<arg_key>"), "<｜Assistant｜>"
+_LFM = ("List of tools: ", "<|im_start|>")
 
 _ADVICE = (
     # Kimi K2.5, K2 Thinking, K2 Instruct and K3.
@@ -49,12 +50,15 @@ _ADVICE = (
     _Advice(("[INST]", "[THINK]"), Sampling(0.7, top_p=0.95), Sampling(0.15)),
     _Advice(("[INST]", "[ARGS]"), Sampling(0.15)),
     _Advice(("[INST]", "[TOOL_CALLS]"), Sampling(0.3), name="nemo"),
-    # gpt-oss, MiniMax, Gemma 4, Llama, LFM2 and SmolLM2.
+    # gpt-oss, MiniMax, Gemma 4, Llama, LFM2.5 in two sizes, LFM2, the rest of LFM2.5, and SmolLM2.
     _Advice(("You are ChatGPT", "<|channel|>"), Sampling(1.0, top_p=1.0)),
     _Advice(("]~b]",), Sampling(1.0, top_p=0.95, top_k=40)),
     _Advice(("<|turn>",), Sampling(1.0, top_p=0.95, top_k=64)),
     _Advice(("tools_in_user_message",), Sampling(0.6, top_p=0.9)),
-    _Advice(("List of tools: ", "<|im_start|>"), Sampling(0.3, min_p=0.15, repetition_penalty=1.05)),
+    _Advice(_LFM, Sampling(0.2, repetition_penalty=1.05), name=r"lfm.?2[._]5.*a1b"),
+    _Advice(_LFM, Sampling(0.05, repetition_penalty=1.05), name=r"lfm.?2[._]5.*thinking"),
+    _Advice((*_LFM, "<|tool_list_start|>"), Sampling(0.3, min_p=0.15, repetition_penalty=1.05)),
+    _Advice(_LFM, Sampling(0.1, repetition_penalty=1.05)),
     _Advice(("assistant named SmolLM",), Sampling(0.2, top_p=0.9), name="smollm2"),
 )
 

@@ -8,6 +8,8 @@ from typing import Any
 from toolspeak.prompt.probes import (
     KEY,
     LATER,
+    NAME,
+    OTHER_RESULT,
     PROBE_TOOL,
     QUESTION,
     RESULT,
@@ -40,7 +42,10 @@ class Conventions:
     shows_reasoning: bool = False
     shows_calls: bool = False
     shows_results: bool = False
+    results_in_call: bool = False
+    """The template has no role for results, and reads them from `tool_responses` in the message with their calls."""
     shows_second_call: bool = False
+    shows_second_result: bool = False
     shows_text_before_calls: bool = False
 
     def assistant(
@@ -80,13 +85,24 @@ def probe_conventions(template: ChatTemplate, variables: dict[str, Any]) -> Conv
             form = reading
             break
     before_call, has_call, _ = step(form, THOUGHT, TEXT).partition(VALUE)
+    called, other_result = form.assistant("", "" if form.shows_calls else TEXT, [call]), probe_result(OTHER_RESULT)
+    two_steps = shown(called, probe_result(), called, other_result)
+    two_calls = shown(form.assistant(calls=[call, second]), probe_result(), other_result)
+    in_any_role = shown(called, probe_result() | {"role": LATER}).replace(LATER, "tool")
+    with_the_call = shown(called | {"tool_responses": [{"name": NAME, "response": RESULT}]})
     return replace(
         form,
         ids=_ANY_ID if shown(form.assistant(calls=[probe_call({KEY: VALUE}, call_id="a-1")])) else _NINE_CHARACTERS,
-        shows_results=RESULT in step(form, content="" if form.shows_calls else TEXT),
-        shows_second_call=LATER in shown(form.assistant(calls=[call, second]), probe_result(), probe_result()),
+        shows_results=RESULT in shown(called, probe_result()) and (not two_steps or _has_both_results(two_steps)),
+        results_in_call=RESULT in with_the_call and in_any_role == shown(called, probe_result()),
+        shows_second_call=LATER in two_calls,
+        shows_second_result=_has_both_results(two_calls),
         shows_text_before_calls=bool(has_call) and TEXT in before_call,
     )
+
+
+def _has_both_results(prompt: str) -> bool:
+    return RESULT in prompt and OTHER_RESULT in prompt
 
 
 def _with_text(call: TemplateMessage) -> TemplateMessage:

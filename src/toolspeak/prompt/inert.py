@@ -70,6 +70,10 @@ def image_label(image: Image) -> str:
     return f"{CUT * 3}[image sha256:{image.digest}]{CUT * 3}"
 
 
+def has_image(masked: str) -> bool:
+    return _IMAGE.search(masked) is not None
+
+
 def segments_and_images(masked: str, images: Mapping[str, Image]) -> list[str | Image]:
     """Split a prompt into texts and images. `images` holds each image under its digest."""
     first, *rest = _IMAGE.split(masked) if images else [masked]

@@ -1,7 +1,12 @@
 """Plainer arrangements of a conversation, for templates that refuse or lose messages in certain places."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+from toolspeak.prompt.inert import Mask, has_image, unmasked
+from toolspeak.prompt.own_turns import LABEL
 
 TemplateMessages = list[dict[str, Any]]
 
@@ -47,6 +52,30 @@ def no_results(messages: TemplateMessages) -> TemplateMessages:
     return no_system_message(
         [{**message, "role": "user"} if message["role"] == "tool" else message for message in messages]
     )
+
+
+def results_in_calls(messages: TemplateMessages, mask: Mask) -> TemplateMessages:
+    """Move each result, and the answer after the results, into the message with the calls, as Gemma 4 first had them."""
+    arranged: TemplateMessages = []
+    for message in messages:
+        is_open = arranged and arranged[-1].get("tool_calls") and not arranged[-1]["content"]
+        if message["role"] == "tool":
+            arranged[-1].setdefault("tool_responses", []).append(_response(message, mask))
+        elif is_open and message["role"] == "assistant" and not message.get("tool_calls"):
+            arranged[-1]["content"] = message["content"]
+        else:
+            arranged.append(message)
+    return arranged
+
+
+def _response(result: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    """The template writes a result that is a JSON object in the model's own notation, key by key."""
+    name, content = result.get("name", ""), result["content"]
+    text, label = LABEL.sub("", content), LABEL.search(content)
+    with suppress(ValueError, RecursionError):
+        if text.lstrip().startswith("{") and not has_image(text):
+            return {"name": name + (label[0] if label else ""), "response": mask.value(json.loads(unmasked(text)))}
+    return {"name": name, "response": content}
 
 
 def _as_user(message: dict[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from itertools import count, pairwise
 from toolspeak.conversation import ChatMessage, Image, LoadedTools
 from toolspeak.events import Diagnostic
 from toolspeak.formats.description import Format
+from toolspeak.prompt import layouts
 from toolspeak.prompt.arguments import replayed_arguments, restore_spellings
 from toolspeak.prompt.inert import Mask, image_label
 from toolspeak.prompt.loaded_tools import announcement, tools_in, without_tools
+from toolspeak.prompt.own_turns import labelled, labelled_turns
 from toolspeak.prompt.probes import TemplateMessage, said
 from toolspeak.prompt.tools_as_text import how_to_call
 from toolspeak.prompt.traits import Traits
@@ -44,20 +46,25 @@ class MessageWriter:
         answers = [index for index, entry in enumerate(entries) if entry.role == "assistant" and not entry.calls]
         reasoning_from = 0 if keep_reasoning or not answers else answers[-1] + 1
         numbers, messages = count(), []
-        results = deque(self._content(entry, lesson) for entry in entries if entry.role == "tool")
+        labels = labelled_turns(entries)
+
+        def content_of(index: int) -> str:
+            content = self._content(entries[index], lesson)
+            return labelled(content, labels[index]) if index in labels else content
+
+        results = deque(content_of(index) for index, entry in enumerate(entries) if entry.role == "tool")
         for index, entry in enumerate(entries):
             if entry.role == "assistant":
                 step = self._step(entry, index >= reasoning_from, numbers, notes)
                 step.results = [self._result(call, results.popleft()) for call in step.calls]
                 messages += self._as_messages(step) if self._conventions.shows_calls else self._as_text(step)
             elif entry.role != "tool":
-                messages += self._said(entry, lesson)
-        return messages
+                declares = entry.role == "system" and self._traits.declares_tools_in_messages and tools_in(entry)
+                messages += self._declaration(entry) if declares else [said(entry.role, content_of(index))]
+        return layouts.results_in_calls(messages, self._mask) if self._conventions.results_in_call else messages
 
-    def _said(self, entry: ChatMessage, lesson: str) -> list[TemplateMessage]:
-        if not (entry.role == "system" and self._traits.declares_tools_in_messages and (tools := tools_in(entry))):
-            return [said(entry.role, self._content(entry, lesson))]
-        functions = [{"type": "function", "function": self._mask.value(tool.function)} for tool in tools]
+    def _declaration(self, entry: ChatMessage) -> list[TemplateMessage]:
+        functions = [{"type": "function", "function": self._mask.value(tool.function)} for tool in tools_in(entry)]
         declaration, text = {**said("system", ""), "tools": functions}, self._content(without_tools(entry), "")
         return [said("system", text), declaration] if text else [declaration]
 
@@ -88,7 +95,9 @@ class MessageWriter:
             calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
         before, after = traits.reasoning_padding
         reasoning = mask.text(entry.reasoning).removeprefix(before).removesuffix(after) if with_reasoning else ""
-        content = mask.text(entry.text).removeprefix(traits.content_padding[0])
+        # Whitespace beside a call is layout, which comes back with the model's own text. It is no answer to be shown.
+        text = "" if entry.own_text and entry.text.isspace() else entry.text
+        content = mask.text(text).removeprefix(traits.content_padding[0])
         return _Step(reasoning, content.removesuffix(traits.content_padding[1]) if calls else content, calls)
 
     def _result(self, call: TemplateMessage, content: str) -> TemplateMessage:
@@ -100,7 +109,8 @@ class MessageWriter:
         if step.calls and not conventions.shows_text_before_calls:
             # The template shows no text beside a call, so the text is moved into the reasoning.
             reasoning, content = "\n".join(filter(None, (reasoning, content))), ""
-        if conventions.shows_second_call or not step.calls:
+        shows_both = conventions.shows_second_result or not conventions.shows_results
+        if (conventions.shows_second_call and shows_both) or not step.calls:
             return [conventions.assistant(reasoning, content, step.calls), *self._shown(step.results)]
         messages = []
         for call, result in zip(step.calls, step.results, strict=True):

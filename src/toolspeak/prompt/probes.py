@@ -10,6 +10,7 @@ from toolspeak.prompt.template import ChatTemplate, TemplateRefusedError
 TemplateMessage = dict[str, Any]
 
 THOUGHT, TEXT, QUESTION, RESULT, LATER, VALUE = "Aaaaa", "Bbbbb", "Ccccc", "Ddddd", "Eeeee", "Ggggg"
+OTHER_RESULT = "Hhhhh"
 NAME, KEY, CALL_ID = "probe_tool", "aword", "Iiiiiiiii"
 PROBE_TOOL: dict[str, Any] = {
     "type": "function",
@@ -35,8 +36,8 @@ def probe_call(values: dict[str, Any], name: str = NAME, call_id: str = CALL_ID)
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def probe_result() -> TemplateMessage:
-    return {**said("tool", RESULT), "tool_call_id": CALL_ID, "name": NAME}
+def probe_result(content: str = RESULT) -> TemplateMessage:
+    return {**said("tool", content), "tool_call_id": CALL_ID, "name": NAME}
 
 
 def try_render(template: ChatTemplate, messages: list[TemplateMessage], **options: Any) -> str:

@@ -13,7 +13,9 @@ from toolspeak.prompt.declarations import Declarations, Declared, Function, as_j
 from toolspeak.prompt.history import Prefill, normalize
 from toolspeak.prompt.images import with_images_settled
 from toolspeak.prompt.inert import Mask, segments_and_images
+from toolspeak.prompt.losses import losses_of
 from toolspeak.prompt.messages import MessageWriter
+from toolspeak.prompt.own_turns import OwnTurns
 from toolspeak.prompt.probes import NAME, QUESTION, require_usable, try_render
 from toolspeak.prompt.template import BUILT_IN_NAMES, ChatTemplate, TemplateRefusedError, probing
 from toolspeak.prompt.thinking import keeping, wants_old_reasoning
@@ -64,7 +66,9 @@ class Renderer:
         self.mask = Mask([*format.markers, *format.other_tokens, *tokens], self.traits.brackets_keys)
         self.token_mask = Mask(tokens)
         """This masks text that passes through no template. There only a real token can do harm."""
+        self.losses = list(losses_of(self.traits))
         self._writer = MessageWriter(format, self.traits, self.mask)
+        self._own_turns = OwnTurns(format, [token for token in tokens if token in self.traits.between_turns[:64]])
         variable = format.template.typescript_variable
         self._typescript_variable = variable if variable in self.template.source else ""
         # The TypeScript must stay exactly what the vendor's encoder writes.
@@ -81,6 +85,9 @@ class Renderer:
         keep_variable = format.template.keep_reasoning_variable
         keep_reasoning = not keep_variable or bool(variables.get(keep_variable))
         messages = self._writer.messages(entries, keep_reasoning, bool(at_the_top), diagnostics)
+        diagnostics += [
+            Diagnostic("template", loss.message) for loss in self.losses if loss.concerns(entries, at_the_top)
+        ]
         declared = self._declare(at_the_top)
         diagnostics += declared.diagnostics
         instructions = declared.instructions
@@ -93,7 +100,9 @@ class Renderer:
             tools = typescript.sort_keys(tools)
             variables[self._typescript_variable] = typescript.declare_tools(tool["function"] for tool in tools)
 
-        prompt = self._in_first_layout_accepted(messages, tools, variables)
+        is_prompted = self.traits.prompts_after_results[request.thinking.enabled]
+        prompt = self._in_first_layout_accepted(messages, tools, variables, is_prompted)
+        prompt = self._own_turns.restored(prompt, entries)
         if history.prefill and history.prefill.speaker:
             prompt = self._spoken_by(history.prefill.speaker, prompt, diagnostics)
         if wants_old_reasoning(request.template_variables):
@@ -163,14 +172,14 @@ class Renderer:
         return {name: self.mask.value(value) for name, value in variables.items()}
 
     def _in_first_layout_accepted(
-        self, messages: list[dict[str, Any]], tools: list[Any], variables: dict[str, Any]
+        self, messages: list[dict[str, Any]], tools: list[Any], variables: dict[str, Any], prompts_after_results: bool
     ) -> str:
         if not self.traits.keeps_system_message:
             messages = layouts.no_system_message(messages)
         elif not self.traits.keeps_later_system_messages:
             messages = layouts.one_system_message(messages)
         refusals, follows_a_result = [], bool(messages) and messages[-1]["role"] == "tool"
-        is_prompted = self.traits.prompts_after_results or not follows_a_result
+        is_prompted = prompts_after_results or not follows_a_result
         for layout in layouts.IN_THE_ORDER_TRIED:
             try:
                 if prompt := self.template.render(layout(messages), tools, variables, is_prompted):

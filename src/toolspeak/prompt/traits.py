@@ -1,6 +1,7 @@
 """The traits of a template that rendering depends on. All of them are found by trying the template."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -24,7 +25,7 @@ from toolspeak.prompt.probes import (
     try_render,
 )
 from toolspeak.prompt.template import ChatTemplate
-from toolspeak.prompt.thinking import Controls, probe_controls, probe_keeping
+from toolspeak.prompt.thinking import Controls, Variables, probe_controls, probe_keeping
 from toolspeak.syntax.arguments.tags.part import TagArguments
 
 _TOKEN_SHAPED = re.compile(r"<[^\s<>'\"{}]{1,64}>|\[/?[A-Za-z_]{3,32}\]|｜\w{1,32}｜")
@@ -45,8 +46,8 @@ class Traits:
     """The template declares the tools that are in the `tools` field of a system message."""
     keeps_system_message: bool
     keeps_later_system_messages: bool
-    prompts_after_results: bool
-    """The template writes a generation prompt after a tool's result.
+    prompts_after_results: Mapping[bool | None, bool]
+    """Whether the template writes a generation prompt after a tool's result, with thinking on, off and unset.
 
     If not, the model goes straight on to its next call.
     """
@@ -88,7 +89,11 @@ def probe_traits(template: ChatTemplate, format: Format) -> Traits:
     keeps_later = _keeps_later_system_messages(template)
     # Mistral's older templates show the system message only while a question is the last message.
     a_step = [conventions.assistant(calls=[probe_call({KEY: VALUE})]), probe_result()]
-    with_system = [try_render(template, [said("system", THOUGHT), question, *rest]) for rest in ([], a_step)]
+    with_system = [
+        try_render(template, [said("system", THOUGHT), question, *rest], tools=tools)
+        for tools in (None, [PROBE_TOOL])
+        for rest in ([], a_step)
+    ]
     two_turns = try_render(template, [question, answer, said("user", LATER)])
     turn = step(THOUGHT, TEXT if conventions.shows_text_before_calls else "")
     after_opener = _space(rf"{re.escape(block.opener)}(\s*){THOUGHT}", turn)
@@ -97,11 +102,14 @@ def probe_traits(template: ChatTemplate, format: Format) -> Traits:
         controls=controls,
         keeps_reasoning_when=probe_keeping(template, conventions, controls.on),
         reasons=any(block.opener in text for text in (template.source, on, turn)),
-        declares_tools=declares_tools(template),
+        declares_tools=declares_tools(template) and _keeps_tools(template, conventions),
         declares_tools_in_messages=keeps_later and NAME in try_render(template, [question, _LOADS_A_TOOL]),
         keeps_system_message=all(THOUGHT in text for text in with_system if text) and bool(with_system[0]),
         keeps_later_system_messages=keeps_later,
-        prompts_after_results=_prompts_after_results(template, conventions, format),
+        prompts_after_results={
+            thinking: _prompts_after_results(template, conventions, format, variables)
+            for thinking, variables in ((True, controls.on), (False, controls.off), (None, {}))
+        },
         brackets_keys=f"<{KEY}>" in _with_stray_keys(template) + turn,
         spelling_form=_spelling_form(format, step("", "", opaque(LATER)).partition(QUESTION)[2]),
         reasoning_padding=("" if on.endswith(block.opener + after_opener) else after_opener, _space(THOUGHT, turn)),
@@ -114,6 +122,13 @@ def probe_traits(template: ChatTemplate, format: Format) -> Traits:
 
 def declares_tools(template: ChatTemplate) -> bool:
     return NAME in try_render(template, [said("user", QUESTION)], tools=[PROBE_TOOL])
+
+
+def _keeps_tools(template: ChatTemplate, conventions: Conventions) -> bool:
+    """Whether the tools are still declared after a step."""
+    step = [conventions.assistant(calls=[probe_call({KEY: VALUE}, name="other")]), probe_result() | {"name": "other"}]
+    prompt = try_render(template, [said("user", QUESTION), *step], tools=[PROBE_TOOL])
+    return not prompt or NAME in prompt
 
 
 def token_shaped_text(template: ChatTemplate) -> set[str]:
@@ -139,10 +154,13 @@ def _keeps_later_system_messages(template: ChatTemplate) -> bool:
     return LATER in later.partition(TEXT)[2] and len(beginnings - {""}) == 1
 
 
-def _prompts_after_results(template: ChatTemplate, conventions: Conventions, format: Format) -> bool:
+def _prompts_after_results(
+    template: ChatTemplate, conventions: Conventions, format: Format, variables: Variables
+) -> bool:
     step = [conventions.assistant(calls=[probe_call({KEY: VALUE})]), probe_result()]
+    question, options = said("user", QUESTION), {"tools": [PROBE_TOOL], "variables": variables}
     prompted, one, two = (
-        try_render(template, [said("user", QUESTION), *step * count], tools=[PROBE_TOOL], generation_prompt=asked)
+        try_render(template, [question, *step * count], generation_prompt=asked, **options)
         for count, asked in ((1, True), (1, False), (2, False))
     )
     goes_straight_on = bool(one) and two.removeprefix(one).startswith(format.markup.openers)

@@ -90,8 +90,9 @@ async def run_turn(
                             await in_a_thread(turn.receive, output) if turn.receive_may_block else turn.receive(output)
                         )
                         if not has_started:
-                            has_started, usage = True, turn.progress.usage
-                            yield Started(Usage(usage.prompt_tokens, usage.cached_tokens))
+                            has_started, so_far = True, turn.progress
+                            usage = Usage(so_far.usage.prompt_tokens, so_far.usage.cached_tokens)
+                            yield Started(usage, so_far.prompt_token_ids)
                         for event in events:
                             yield event
                         if not turn.is_listening:

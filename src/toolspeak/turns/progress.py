@@ -49,6 +49,7 @@ class TurnProgress:
     context: int | None = None
     temperature: float | None = None
     cache_miss: Problem | None = None
+    prompt_token_ids: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,6 @@
 """vLLM and SGLang cannot run here, so our requests and tags are put to their own classes and to xgrammar."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +12,7 @@ from tests.support.images import part, picture
 from tests.support.other_engines import scripted
 from tests.support.samples import TOOLS, kimi_call, kimi_section, tool_with, user
 from tests.support.schemas import EXACT, SLOPPY
-from tests.support.vendor import render, template
+from tests.support.vendor import render, run_in_the_vendors_python, template
 from toolspeak.backends.engine.adapters import request_fields
 from toolspeak.backends.transport import Transport
 from toolspeak.conversation import ToolChoice, read_tools
@@ -38,12 +35,7 @@ OWN_FIELDS = {
 
 
 def judged(questions):
-    if not (python := os.environ.get("TOOLSPEAK_TEST_VENDORS")):
-        pytest.skip("TOOLSPEAK_TEST_VENDORS does not name a Python with vLLM, SGLang and xgrammar; .ci/run makes one")
-    script = Path(__file__).parents[2] / "support" / "vendor_judge.py"
-    done = subprocess.run([python, "-P", script], input=json.dumps(questions), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(done.stdout.splitlines()[-1])
+    return run_in_the_vendors_python("vendor_judge.py", questions)
 
 
 def test_their_request_classes_accept_and_know_every_field(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Encodes the reply to a Chat Completions request."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, assert_never
 
 from msgspec import to_builtins
@@ -36,6 +37,7 @@ class ChatReply:
         self._head = {"id": f"chatcmpl-{turn_id}", "created": int(time.time()), "model": model}
         self._chunk_start = b"data: " + encode({**self._head, "object": "chat.completion.chunk"})[:-1]
         self._calls = 0
+        self._has_sent_prompt_ids = False
         self._reasoning_chunk, self._content_chunk = map(self._with_a_slot, ("reasoning_content", "content"))
 
     def event(self, event: ReplyEvent) -> bytes:
@@ -52,7 +54,8 @@ class ChatReply:
                     {"choices": [{"index": 0, "delta": {}, "finish_reason": None}], **to_builtins(event)}
                 )
             case Started():
-                return self._delta({"role": "assistant", "content": ""})
+                choice = {"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}
+                return self._chunk({"choices": [choice], **self._prompt_ids(event.prompt_token_ids)})
             case ArgumentsDelta():
                 return self._call_delta({"function": {"arguments": event.text}})
             case CallEvent():
@@ -64,8 +67,8 @@ class ChatReply:
             case Planned() | CallEnded():
                 return b""
             case Finished():
-                choices = [{"index": 0, "delta": {}, "finish_reason": event.message.finish_reason}]
-                chunks: list[dict[str, Any]] = [{"choices": choices}]
+                choices = [{"index": 0, "delta": {}, "finish_reason": event.message.finish_reason, **_ids(event)}]
+                chunks: list[dict[str, Any]] = [{"choices": choices, **self._prompt_ids(event.prompt_token_ids)}]
                 if self._include_usage:
                     chunks.append({"choices": [], "usage": _usage(event.usage)})
                 chunks[-1]["timings"] = event.timings
@@ -86,10 +89,26 @@ class ChatReply:
         return {
             **self._head,
             "object": "chat.completion",
-            "choices": [{"index": 0, "message": message, "finish_reason": turn.finish_reason, "logprobs": scores}],
+            "choices": [
+                {
+                    "index": 0,
+                    "message": message,
+                    "finish_reason": turn.finish_reason,
+                    "logprobs": scores,
+                    **_ids(finished),
+                }
+            ],
+            **self._prompt_ids(finished.prompt_token_ids),
             "usage": _usage(finished.usage),
             "timings": finished.timings,
         }
+
+    def _prompt_ids(self, ids: Sequence[int] | None) -> dict[str, Any]:
+        """The ids go in the first chunk, as in vLLM. If a keep-alive has taken its place, they go in the last."""
+        if ids is None or self._has_sent_prompt_ids:
+            return {}
+        self._has_sent_prompt_ids = True
+        return {"prompt_token_ids": ids}
 
     def _call(self, call: ToolCall) -> dict[str, Any]:
         if not self._tools.is_custom(call.name):
@@ -112,6 +131,10 @@ class ChatReply:
 
     def _chunk(self, fields: dict[str, Any]) -> bytes:
         return b"%b,%b\n\n" % (self._chunk_start, encode(fields)[1:])
+
+
+def _ids(finished: Finished) -> dict[str, Any]:
+    return {} if finished.token_ids is None else {"token_ids": finished.token_ids}
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

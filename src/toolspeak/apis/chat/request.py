@@ -42,6 +42,7 @@ class ChatBody(CommonBody):
     logprobs: bool | Alternatives | None = None
     top_logprobs: Alternatives | None = None
     n_probs: Alternatives | None = None
+    return_token_ids: bool | None = None
     modalities: list[str] | None = None
     functions: list[Any] | None = None
 
@@ -57,7 +58,7 @@ def read_chat(decoded: Any) -> tuple[Request, ChatBody, ToolSet]:
         history=history,
         tools=tools.usable(history, choice),
         tool_choice=choice,
-        reporting=Reporting(_alternatives(body)),
+        reporting=Reporting(_alternatives(body), token_ids=bool(body.return_token_ids)),
         chat_fields={name: value for name, value in decoded.items() if name not in ("messages", "tools")},
         diagnostics=tuple(notes),
         api="chat",

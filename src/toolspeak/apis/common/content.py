@@ -23,8 +23,7 @@ _SIGNATURES = {
     "image/bmp": re.compile(rb"BM....\0\0\0\0", re.DOTALL),
 }
 _ELSEWHERE = UnusableImage(
-    "it is a URL, a path or a file id, and toolspeak fetches and opens nothing; send its data inline, as base64",
-    is_elsewhere=True,
+    "it is a URL, a path or a file id, and toolspeak fetches and opens nothing; send its data inline, as base64"
 )
 
 

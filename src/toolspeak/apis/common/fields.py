@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
-from toolspeak.conversation import ANY_OBJECT, AnswerFormat, Reporting, Request, Sampling, read_answer_format
+from toolspeak.conversation import ANY_OBJECT, AnswerFormat, Request, Sampling, read_answer_format
 from toolspeak.errors import RequestError
 from toolspeak.thinking_hints import read_thinking
 
@@ -112,8 +112,11 @@ def with_common_fields(request: Request, body: CommonBody, decoded: dict[str, An
         answer_format=request.answer_format or _answer_format(body, constraints),
         answer_grammar=body.grammar or body.ebnf or str(constraints.get("grammar") or ""),
         ignore_eos=bool(body.ignore_eos),
-        reporting=Reporting(
-            request.reporting.logprobs, bool(body.return_progress), bool(body.timings_per_token), bool(body.stream)
+        reporting=structs.replace(
+            request.reporting,
+            prompt_progress=bool(body.return_progress),
+            timings_per_token=bool(body.timings_per_token),
+            stream=bool(body.stream),
         ),
         template_variables=variables,
         other_fields={

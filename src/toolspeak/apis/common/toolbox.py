@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from toolspeak.conversation import ChatMessage, LoadedTools, Tool
+from toolspeak.conversation import ChatMessage, LoadedTools, Tool, ToolChoice
+from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic
 
 
@@ -13,6 +14,8 @@ class Toolbox:
         self.by_name = {tool.name: tool for tool in declared}
         self._notes = notes
         self._loaded: set[str] = set()
+        self.removed: set[str] = set()
+        """The tools that the history has withdrawn. They stay declared, so that the prompt keeps its prefix."""
 
     def load(self, tools: Iterable[Tool]) -> LoadedTools:
         """Load tools. A later definition replaces an earlier one, unless the earlier one is declared at the top of the
@@ -27,8 +30,24 @@ class Toolbox:
                 message = f"left out a second definition of {tool.name!r}; the one in `tools` holds"
                 self._notes.append(Diagnostic("tool-left-out", message))
             self._loaded.add(tool.name)
+            self.removed.discard(tool.name)
             loaded.append(self.by_name[tool.name])
         return LoadedTools(tuple(loaded))
+
+    @property
+    def loaded(self) -> LoadedTools:
+        """The deferred tools that have been loaded and not withdrawn."""
+        names = self._loaded - self.removed
+        return LoadedTools(tuple(tool for name, tool in self.by_name.items() if tool.deferred and name in names))
+
+    def narrowed(self, choice: ToolChoice, tools: Sequence[Tool]) -> ToolChoice:
+        """Return the choice without the withdrawn tools."""
+        if choice.mode == "none" or self.removed.isdisjoint(tool.name for tool in tools):
+            return choice
+        names = tuple(name for name in choice.names or (tool.name for tool in tools) if name not in self.removed)
+        if not names and choice.mode == "required":
+            raise RequestError("tool_choice demands a call, but the history has removed every tool that it allows")
+        return replace(choice, names=names) if names else ToolChoice("none")
 
     def usable(self, history: Sequence[ChatMessage], chosen: Iterable[str]) -> tuple[Tool, ...]:
         """Return the tools that can be called.

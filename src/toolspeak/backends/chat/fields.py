@@ -27,6 +27,8 @@ def output_limit(request: Request, settings: TurnSettings) -> int | None:
 def fields_of(request: Request, settings: TurnSettings, provider: ProviderProfile) -> RequestFields:
     if request.reporting.logprobs is not None:
         raise RequestError("logprobs are not passed on from an upstream, whose text toolspeak may have to take apart")
+    if request.reporting.token_ids:
+        raise RequestError("return_token_ids cannot be exact over an upstream, which makes the prompt; use --engine")
     needed, optional = _as_spelled(request, provider) if request.chat_fields else _translated(request)
     if (limit := output_limit(request, settings)) is not None:
         needed[next((name for name in LIMITS if request.chat_fields.get(name)), "max_tokens")] = limit

@@ -122,7 +122,12 @@ class EngineBackend:
         return loader.known.engine if is_there and loader.known else None
 
     async def _come_up(self) -> None:
-        await self._adopt(await list_models(self.transport))
+        await self._adopt(listing := await list_models(self.transport))
+        if any(endpoint.is_swapped for endpoint in listing):
+            log.warning(
+                "llama-swap applies no setParams, setParamsByID or stripParams on the route that toolspeak uses, so an "
+                "alias acts like its model. Set sampling and thinking in the agent, or in toolspeak's options."
+            )
         self._is_up = True
 
     async def _list_again(self) -> None:

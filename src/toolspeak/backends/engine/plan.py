@@ -58,6 +58,8 @@ class Plan:
         self.is_live = settings.live_arguments and request.reporting.stream and not request.reporting.whole_calls
         self.guards_loops = settings.guards_loops(request)
         self.rendering = model.renderer_for(request).render(request, model.no_vision_reason)
+        if request.reporting.token_ids and self.rendering.images:
+            raise RequestError("return_token_ids cannot be exact for a prompt with images, which are not tokens")
         self.max_tokens = output_limit(model, settings) if request.max_tokens is None else request.max_tokens
         self.sampling = choose_sampling(model, settings, request.sampling, self.rendering.may_reason)
         self.own_fields = own_fields(request.other_fields, model.facts.request_fields)
@@ -134,6 +136,7 @@ class Plan:
             own_fields=self.own_fields,
             alone=attempt.alone,
             may_use_cache=attempt.may_use_cache,
+            wants_ids=self.request.reporting.token_ids,
         )
 
     def _start_outside_reasoning(self) -> Start | None:

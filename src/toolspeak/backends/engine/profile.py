@@ -19,6 +19,7 @@ from toolspeak.learning.choice import FormatChoice, check_vocabulary, choose_for
 from toolspeak.models.added_tokens import find_added_tokens
 from toolspeak.models.generation_config import configured_sampling
 from toolspeak.models.templates import FoundTemplate, find_template
+from toolspeak.prompt.probes import said, try_render
 from toolspeak.prompt.renderer import Renderer
 from toolspeak.prompt.template import ChatTemplate, probing
 from toolspeak.prompt.traits import token_shaped_text
@@ -88,6 +89,11 @@ async def load_profile(engine: Engine, options: ModelConfig, file: Path | None =
         return Renderer(source, format, bos, eos, [*tokens, *added])
 
     renderer = await asyncio.to_thread(renderer_of, found.source)
+    await _check_control_tokens(
+        engine, facts, renderer, {*in_template, bos, eos} - {"", *tokens}, {*added, facts.bos_token}
+    )
+    for loss in renderer.losses:
+        log.warning("%s%s.", loss.message[0].upper(), loss.message[1:])
     plain_renderer = await asyncio.to_thread(renderer_of, found.plain_source) if found.plain_source else None
     # A syntax is shared by models with different turn markers, and only the template knows those.
     between_turns = sorted(token for token in tokens if token in renderer.traits.between_turns)
@@ -103,6 +109,28 @@ async def load_profile(engine: Engine, options: ModelConfig, file: Path | None =
     configured = await asyncio.to_thread(configured_sampling, *places)
     no_vision_reason = await engine.no_vision_reason(renderer.traits.image_placeholder)
     return ModelProfile(facts, name, format, choice.origin, renderer, plain_renderer, configured, no_vision_reason)
+
+
+async def _check_control_tokens(
+    engine: Engine, facts: ModelFacts, renderer: Renderer, unread: set[str], special: set[str]
+) -> None:
+    """Refuse an engine whose tokenizer reads the template's control tokens as text, since every prompt would be wrong.
+
+    `unread` holds the template's tokens that the engine does not read as one token each.
+    """
+    held = sorted(token for token in unread if token in special or token in facts.first_tokens)
+    # Some tokenizers put a space before any text, so that even a special token becomes two.
+    if as_text := [token for token in held if await engine.count_tokens([token * 4]) > 5]:
+        raise SetupError(
+            f"the engine's tokenizer reads the control tokens {', '.join(as_text[:5])} as plain text, although the "
+            "model has them. vLLM's own tokenizer for Mistral does that; start vLLM with --tokenizer-mode hf."
+        )
+    if lacking := sorted(token for token in unread.difference(held) if token in renderer.traits.between_turns):
+        log.warning(
+            "The engine reads %s as plain text, although the template ends turns with that. "
+            "Check that the template is this model's own.",
+            ", ".join(lacking),
+        )
 
 
 def _study(source: str, given: Format | None) -> tuple[FormatChoice, list[str]]:
@@ -136,7 +164,10 @@ def _engines_template(facts: ModelFacts) -> FoundTemplate:
             return find_template(facts.repository)
         except SetupError as error:
             reason += f", and {error}"
-    raise SetupError(f"{reason}; pass one with --template")
+    raise SetupError(
+        f"{reason}; pass one with --template. DeepSeek V4 and Kimi K3 come with none, but llama.cpp has theirs in "
+        "its folder models/templates."
+    )
 
 
 def _added_tokens(template_place: str, repository: str) -> tuple[str, ...]:
@@ -172,6 +203,9 @@ async def thinking_of(engine: Engine, renderer: Renderer) -> Thinking:
     def ours(hint: Thinking) -> str:
         return renderer.render(Request((ChatMessage("user", ("a",)),), thinking=hint)).masked
 
+    def plain(hint: Thinking) -> str:
+        return try_render(renderer.template, [said("user", "a")], variables=controls.variables(hint, {}))
+
     async def its(hint: Thinking) -> str | None:
         return await engine.own_prompt(controls.variables(hint, {}))
 
@@ -186,4 +220,7 @@ async def thinking_of(engine: Engine, renderer: Renderer) -> Thinking:
     fitting = [hint for hint, prompt in prompts.items() if prompt == unhinted]
     efforts_matter = len({prompts[hint] for hint in efforts}) > 1
     hint = next((hint for hint in fitting if efforts_matter or not hint.effort), Thinking())
+    # An effort that does not change the template's prompt was never set, and must not override the vendor's.
+    if hint.effort and plain(hint) == plain(Thinking(True)):
+        hint = Thinking(True)
     return hint if ours(hint) != ours(Thinking()) else Thinking()

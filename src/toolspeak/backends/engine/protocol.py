@@ -67,6 +67,8 @@ class ModelFacts:
     defaults: EngineDefaults = EngineDefaults()
     request_fields: Mapping[str, Any] = field(default_factory=dict)
     """The engine's own fields that a client may set, each with its type."""
+    first_tokens: str = ""
+    """The text of the vocabulary's first tokens, where some vocabularies keep their special ones."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Generation:
     """Run this generation with no others beside it, because it has already been crowded out of a shared context."""
     may_use_cache: bool = True
     """This is false after a full context, when llama-server 6999 lists tokens in its cache that it never read."""
+    wants_ids: bool = False
+    """Report the ids of the prompt and of the output."""
 
 
 class PromptRead(Struct, frozen=True):
@@ -95,6 +99,7 @@ class PromptRead(Struct, frozen=True):
     tokens: int
     cached: int = 0
     progress: PromptProgress | None = None
+    ids: Sequence[int] | None = None
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -117,7 +122,13 @@ class Ended(Struct, frozen=True):
     timings: Timings | None = None
 
 
-EngineOutput = PromptRead | Piece | Ended
+class SampledIds(Struct, frozen=True):
+    """The ids of the pieces that follow. An engine sends these only if the generation wants them."""
+
+    ids: Sequence[int]
+
+
+EngineOutput = PromptRead | SampledIds | Piece | Ended
 
 
 class Engine(Protocol):

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from toolspeak.backends.engine.plan import Plan
 from toolspeak.backends.engine.transcript import Transcript
-from toolspeak.events import CallEvent, Diagnostic, Event, Stop, fold
+from toolspeak.events import CallEvent, Diagnostic, Event, Message, Stop, fold
 from toolspeak.journal.record import AssistantTurn, Details, ImageNote, WrittenTurn
 from toolspeak.parsing.parser import StreamParser
 from toolspeak.prompt.inert import unmasked
+from toolspeak.prompt.own_turns import cue_of
 from toolspeak.turns.progress import TurnTexts
 
 
@@ -38,4 +39,15 @@ def texts_of(
     written = WrittenTurn(
         unmasked(parsed.reasoning), unmasked(parsed.content), sent.tool_calls, own_calls, plan.model.author
     )
+    if parser.message and _may_be_replayed(plan, parser.message, sent):
+        written.text = cue_of(plan.rendering.masked, plan.model.format.reasoning) + details.output
     return TurnTexts(details, written, unmasked(plan.rendering.masked))
+
+
+def _may_be_replayed(plan: Plan, parsed: Message, sent: Message) -> bool:
+    """Whether the model may be shown its text as it stands. It would learn from a slip, so that is shown repaired."""
+    is_sound = all(note.kind in ("draft", "quoted-call", "undeclared-tool") for note in parsed.diagnostics)
+    gap, text = plan.model.renderer.traits.content_padding[1], parsed.content
+    must_be_exact = plan.model.format.template.exact_before_calls and parsed.tool_calls and text.strip()
+    has_wrong_gap = must_be_exact and text != text.rstrip() + gap
+    return is_sound and not has_wrong_gap and len(parsed.tool_calls) == len(sent.tool_calls)

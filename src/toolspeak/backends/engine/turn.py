@@ -15,6 +15,7 @@ from toolspeak.backends.engine.delivery.filters import ResumeFilter
 from toolspeak.backends.engine.delivery.live_calls import LiveCalls
 from toolspeak.backends.engine.delivery.logprobs import LogprobAligner
 from toolspeak.backends.engine.delivery.stages import SentOutput
+from toolspeak.backends.engine.delivery.token_ids import TurnIds
 from toolspeak.backends.engine.plan import AttemptOptions, Plan
 from toolspeak.backends.engine.prefix_cache import AnsweredTurn, PreviousPrompt
 from toolspeak.backends.engine.protocol import (
@@ -25,6 +26,7 @@ from toolspeak.backends.engine.protocol import (
     GrammarRefusedError,
     Piece,
     PromptRead,
+    SampledIds,
     SharedContextFullError,
 )
 from toolspeak.backends.engine.record import texts_of
@@ -66,6 +68,7 @@ class EngineTurn:
         self._stop: Stop = "length"
         self._calls: Sequence[CallEvent] = ()
         self._finished: Finished | None = None
+        self._ids = TurnIds()
         self._follow(plan)
 
     def _follow(self, plan: Plan) -> None:
@@ -110,6 +113,7 @@ class EngineTurn:
             context=plan.model.facts.context,
             temperature=plan.sampling["temperature"].value,
             cache_miss=self._cache_miss(),
+            prompt_token_ids=self._ids.prompt,
         )
 
     def next_attempt(self) -> Generation | None:
@@ -128,6 +132,9 @@ class EngineTurn:
             events = self._read_piece(output) if self._plan.max_tokens else []
         elif isinstance(output, PromptRead):
             events = self._read_progress(output)
+        elif isinstance(output, SampledIds):
+            self._ids.reply += output.ids
+            events = []
         else:
             events = self._read_end(output)
         self._has_output = self._prompt_was_read = True
@@ -175,6 +182,8 @@ class EngineTurn:
             tuple(self._scores.given) if self._scores else None,
             is_context_full=message.finish_reason == "length" and self._has_tokens_left and not self._attempt.runaway,
             is_runaway=self._attempt.runaway is not None,
+            prompt_token_ids=self._ids.prompt,
+            token_ids=None if self._ids.prompt is None else self._ids.reply,
         )
         if self._on_answer and parser.message and message.content and not message.tool_calls:
             text = self._transcript.text[: parser.turn_ended_at]
@@ -276,6 +285,8 @@ class EngineTurn:
         return events
 
     def _read_progress(self, read: PromptRead) -> list[ReplyEvent]:
+        if read.ids is not None:
+            self._ids.begin_attempt(read.ids)
         if not self._is_first_attempt:
             return []
         self._usage.prompt_tokens, self._usage.cached_tokens = read.tokens, read.cached

@@ -3,11 +3,11 @@
 import json
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from toolspeak.cli.check.endpoint import CheckedReply, Endpoint, ModelChoiceError, ServerFaultError
+from toolspeak.cli.check.endpoint import CheckedCall, CheckedReply, Endpoint, ModelChoiceError, ServerFaultError
 from toolspeak.formats import FORMATS
 from toolspeak.schemas.validation import Validator
 
@@ -38,6 +38,7 @@ _BOOKING = _tool(
 )
 _BOX = _tool("open_box", "Open a box with its key. It holds the key to the next box, or the prize.", key=_TEXT)
 _QUESTION = [{"role": "user", "content": "What is the weather in Lisbon?"}]
+_HOURS = 24
 
 _THOUGHT_MARKERS = {
     marker for format in FORMATS.values() for marker in (format.reasoning.opener, format.reasoning.closer)
@@ -71,6 +72,7 @@ class Checks:
             "schema validity": self._schema,
             "streamed against whole": self._streamed,
             "foreign ids in history": self._foreign_ids,
+            "results reach the model": self._results,
             "chain of calls": self._chain,
             "reasoning split off": self._reasoning,
             "leaked markers": self._leaks,
@@ -120,25 +122,28 @@ class Checks:
 
     def _foreign_ids(self) -> str:
         cities = {"toolu_01A09q90qw90lq917835lq9": "Oslo", "call_9f31c2ab": "Rome"}
-        calls = [
-            {
-                "id": call_id,
-                "type": "function",
-                "function": {"name": "get_weather", "arguments": json.dumps({"city": city})},
-            }
-            for call_id, city in cities.items()
-        ]
-        history: list[dict[str, Any]] = [
-            {"role": "user", "content": "What is the weather in Oslo and in Rome?"},
-            {"role": "assistant", "content": "", "tool_calls": calls},
-            *(
-                {"role": "tool", "tool_call_id": call_id, "content": f"Sunny in {city}."}
-                for call_id, city in cities.items()
-            ),
+        history = [
+            *_weather_step(cities, [f"Sunny in {city}." for city in cities.values()]),
             {"role": "assistant", "content": "It is sunny in both."},
         ]
         self._required([*history, *_QUESTION], [_WEATHER, _CLOCK])
         return "a well-formed call after calls with other APIs' ids"
+
+    def _results(self) -> str:
+        def prompt_tokens(*results: str) -> int:
+            history = _weather_step({"call0oslo": "Oslo", "call1rome": "Rome"}, results)
+            return self._endpoint.ask(history, tools=[_WEATHER]).prompt_tokens
+
+        forecast = " ".join(f"At {hour} it will be {hour % 7 + 11} degrees." for hour in range(_HOURS))
+        if not (short := prompt_tokens("Sunny.", "Sunny.")):
+            raise ModelChoiceError("the server does not count the prompt's tokens, so this cannot be seen")
+        for place, results in (("first", (forecast, "Sunny.")), ("second", ("Sunny.", forecast))):
+            if (long := prompt_tokens(*results)) < short + _HOURS:
+                raise ServerFaultError(
+                    f"the prompt does not grow with the {place} of two results ({short} tokens, then {long}), "
+                    "so the chat template drops it"
+                )
+        return "the prompt grows with each of two results"
 
     def _chain(self) -> str:
         keys = [f"k{number}" for number in random.Random(0).sample(range(10_000, 100_000), self._steps)]
@@ -186,6 +191,19 @@ class Checks:
         answer = self._endpoint.ask(messages, tools=tools, tool_choice="required", **fields)
         _verify_forced(answer, tools)
         return answer
+
+
+def _weather_step(cities: dict[str, str], results: Sequence[str]) -> list[dict[str, Any]]:
+    """Make a question, one call for each city under its id, and the results."""
+    calls = [CheckedCall(call_id, "get_weather", json.dumps({"city": city})) for call_id, city in cities.items()]
+    return [
+        {"role": "user", "content": "What is the weather in Oslo and in Rome?"},
+        CheckedReply(calls=calls).as_message(),
+        *(
+            {"role": "tool", "tool_call_id": call.id, "content": text}
+            for call, text in zip(calls, results, strict=True)
+        ),
+    ]
 
 
 def _why_no_call(answer: CheckedReply) -> Exception | None:

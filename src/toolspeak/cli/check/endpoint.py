@@ -34,6 +34,8 @@ class CheckedReply:
     content: str = ""
     calls: list[CheckedCall] = field(default_factory=list)
     finish_reason: str = ""
+    prompt_tokens: int = 0
+    """This is read only from a whole reply, and is 0 if the server does not say."""
 
     def as_message(self) -> dict[str, Any]:
         calls = [
@@ -117,6 +119,7 @@ def _whole(body: dict[str, Any]) -> CheckedReply:
         raise _failure("an error with status 200", json.dumps(body["error"]))
     choice, answer = body["choices"][0], CheckedReply()
     _add(answer, choice["message"], choice)
+    answer.prompt_tokens = int((body.get("usage") or {}).get("prompt_tokens") or 0)
     for call in choice["message"].get("tool_calls") or ():
         answer.calls.append(CheckedCall())
         _add_call(answer.calls[-1], call)

@@ -5,7 +5,7 @@ stream.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -41,6 +41,8 @@ class ModelEndpoint:
     arguments: tuple[str, ...] = ()
     supports_images: bool = False
     """Whether a router says that the model takes images. This is all that is known before the model is loaded."""
+    is_swapped: bool = False
+    """Whether it is reached through llama-swap's `/upstream/`."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -53,7 +55,7 @@ async def list_models(transport: Transport) -> list[ModelEndpoint]:
         if (cards := await _cards(swap)) and cards[0].owned_by == "llama-swap":
             # llama-swap may serve a model that it leaves out of its list.
             card = next((card for card in cards if name in (card.id, *card.other_names)), Card(name))
-            return [_on_demand(card, through_swap(swap, name))]
+            return [_swapped(card, swap, name)]
     try:
         props = await transport.optional("/props", Props)
     except FieldRefusedError:
@@ -72,7 +74,7 @@ async def list_models(transport: Transport) -> list[ModelEndpoint]:
     if props:
         return [_on_demand(card, transport.derived(transport.base, card.id)) for card in cards]
     if cards[0].owned_by == "llama-swap":
-        return [_on_demand(card, through_swap(transport, card.id)) for card in cards]
+        return [_swapped(card, transport, card.id) for card in cards]
     return [ModelEndpoint(cards[0].id, transport, cards[0], cards[0].max_model_len, is_llama=False)]
 
 
@@ -82,6 +84,10 @@ async def _cards(transport: Transport) -> list[Card] | None:
     except (EngineKeyError, UnreadableError) as error:
         raise type(error)(f"{error}. {TRY_UPSTREAM}") from None
     return listing.data if listing else None
+
+
+def _swapped(card: Card, swap: Transport, name: str) -> ModelEndpoint:
+    return replace(_on_demand(card, through_swap(swap, name)), is_swapped=True)
 
 
 def _on_demand(card: Card, transport: Transport) -> ModelEndpoint:

@@ -8,7 +8,13 @@ import msgspec
 from msgspec import Struct
 
 from toolspeak.backends.engine.adapters import request_fields
-from toolspeak.backends.engine.adapters.token_ids import TokenIdEngine, data_url, least_tokens, sampling_fields
+from toolspeak.backends.engine.adapters.token_ids import (
+    FIRST_TOKENS,
+    TokenIdEngine,
+    data_url,
+    least_tokens,
+    sampling_fields,
+)
 from toolspeak.backends.engine.protocol import (
     IMPOSSIBLE,
     Ended,
@@ -17,6 +23,7 @@ from toolspeak.backends.engine.protocol import (
     Generation,
     ModelFacts,
     PromptRead,
+    SampledIds,
     images_in,
 )
 from toolspeak.backends.transport import DONE
@@ -87,7 +94,12 @@ class Sglang(TokenIdEngine):
             template_file=started_with,
             defaults=_defaults(server),
             request_fields=request_fields.SGLANG,
+            first_tokens=await self._spelled(range(FIRST_TOKENS), "text"),
         )
+
+    async def no_vision_reason(self, placeholder: str) -> str:
+        # SGLang has Kimi K3's template write this token in place of the template's own, and counts the images by it.
+        return await super().no_vision_reason(placeholder.replace("<|kimi_image_placeholder|>", "<|media_pad|>"))
 
     async def _why_it_takes_no_images(self) -> str:
         return "" if self._supports_images else "the engine says that this model does not understand images"
@@ -127,11 +139,15 @@ class Sglang(TokenIdEngine):
                     text, seen = text[seen:], len(text)
                 if not has_begun:
                     has_begun = True
-                    yield PromptRead(meta.prompt_tokens or len(ids), meta.cached_tokens)
+                    yield PromptRead(
+                        meta.prompt_tokens or len(ids), meta.cached_tokens, ids=ids if generation.wants_ids else None
+                    )
                 new_tokens, generated = meta.completion_tokens - generated, meta.completion_tokens
                 new_ids, scores = (
                     (event.output_ids[-new_tokens:], meta.latest_scores(new_tokens)) if new_tokens > 0 else ([], [])
                 )
+                if generation.wants_ids:
+                    yield SampledIds(new_ids)
                 for piece in self._pieces(text, new_ids, generated, scores):
                     yield piece
                 if reason := meta.finish_reason:

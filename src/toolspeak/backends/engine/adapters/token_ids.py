@@ -6,6 +6,7 @@ from array import array
 from base64 import b64encode
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,8 +14,9 @@ from toolspeak.backends.engine.adapters.cards import Card, Cards
 from toolspeak.backends.engine.protocol import EngineOutput, Generation, Piece, images_in, is_barred, tokens_read
 from toolspeak.backends.transport import Transport
 from toolspeak.conversation import Image, Sampling, TokenScore
-from toolspeak.errors import ContextOverflowError, EngineUnavailableError, RequestError
+from toolspeak.errors import ContextOverflowError, EngineError, EngineUnavailableError, RequestError
 
+FIRST_TOKENS = 64
 _REMEMBERED_TOKENS = 1 << 20
 
 
@@ -100,10 +102,14 @@ class TokenIdEngine(ABC):
         (plain,), (marked,) = await asyncio.gather(
             self._tokenize(["a"]), self._tokenize(["a"], add_special_tokens=True)
         )
-        if marked[:1] == plain[:1]:
-            return ""
-        body = {"model": self._card.id, "tokens": marked[:1], "skip_special_tokens": False}
-        return str((await self._transport.optional("/detokenize", dict[str, Any], body) or {}).get(text_field) or "")
+        return "" if marked[:1] == plain[:1] else await self._spelled(marked[:1], text_field)
+
+    async def _spelled(self, ids: Iterable[int], text_field: str) -> str:
+        """Return the text of these tokens, or an empty string if the engine does not give it."""
+        body = {"model": self._card.id, "tokens": list(ids), "skip_special_tokens": False}
+        with suppress(EngineError):
+            return str((await self._transport.call("/detokenize", dict[str, Any], body)).get(text_field) or "")
+        return ""
 
     def _pieces(self, text: str, ids: Sequence[int], generated: int, scores: Sequence[TokenScore]) -> Iterator[Piece]:
         """Split an event, which can hold several tokens, so that each special token is a piece of its own."""

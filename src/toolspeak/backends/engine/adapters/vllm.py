@@ -11,7 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from toolspeak.backends.engine.adapters import request_fields
-from toolspeak.backends.engine.adapters.token_ids import TokenIdEngine, data_url, least_tokens, sampling_fields
+from toolspeak.backends.engine.adapters.token_ids import (
+    FIRST_TOKENS,
+    TokenIdEngine,
+    data_url,
+    least_tokens,
+    sampling_fields,
+)
 from toolspeak.backends.engine.protocol import (
     IMPOSSIBLE,
     Ended,
@@ -19,6 +25,7 @@ from toolspeak.backends.engine.protocol import (
     Generation,
     ModelFacts,
     PromptRead,
+    SampledIds,
     images_in,
 )
 from toolspeak.backends.transport import DONE
@@ -123,6 +130,7 @@ class Vllm(TokenIdEngine):
             tool_template=named.get("tool_use"),
             added_tokens=added_tokens_in(info),
             request_fields=request_fields.VLLM,
+            first_tokens=await self._spelled(range(FIRST_TOKENS), "prompt"),
         )
 
     async def _why_it_takes_no_images(self) -> str:
@@ -158,7 +166,9 @@ class Vllm(TokenIdEngine):
                         raise EngineError(f"the engine at {transport.url} broke off with {choice.finish_reason!r}")
                     if not has_begun:
                         has_begun = True
-                        yield PromptRead(len(event.prompt_token_ids or ids))
+                        yield PromptRead(len(event.prompt_token_ids or ids), ids=ids if generation.wants_ids else None)
+                    if generation.wants_ids:
+                        yield SampledIds(choice.token_ids or ())
                     generated += len(choice.token_ids or ()) or bool(choice.text)
                     scores = choice.logprobs.scores(generation.logprobs or 0) if choice.logprobs else ()
                     for piece in self._pieces(choice.text, choice.token_ids or (), generated, scores):

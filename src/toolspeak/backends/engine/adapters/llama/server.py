@@ -24,6 +24,7 @@ from toolspeak.backends.engine.protocol import (
     ModelFacts,
     Piece,
     PromptRead,
+    SampledIds,
     images_in,
     is_barred,
     texts_in,
@@ -151,8 +152,27 @@ class LlamaServer:
     async def count_tokens(self, segments: Sequence[str | Image]) -> int:
         if images_in(segments):
             return await self._count_with_images(segments)
+        return len(await self._prompt_ids(segments))
+
+    async def _prompt_ids(self, segments: Sequence[str | Image]) -> list[int]:
         parts = texts_in(self._without_second_bos(segments))
-        return len(await self._tokenize(parts[0] if len(parts) == 1 else parts, add_special=True))
+        return await self._tokenize(parts[0] if len(parts) == 1 else parts, add_special=True)
+
+    async def _sampled_ids(self, event: _Event, count: int) -> list[int]:
+        """Return the ids of the `count` tokens that an event stands for.
+
+        While a character is incomplete, the engine holds back its tokens, and afterwards it names only the last one.
+        The others are found again from the text, where there is only one way to cut it into that many.
+        """
+        named, text = event.tokens or [], event.content or ""
+        if len(named) >= count or (event.stop and event.stop_type != "limit"):
+            return named
+        ids = (await self._tokenize(text))[-count:]
+        spelled = await self._transport.call("/detokenize", dict[str, Any], {"tokens": ids})
+        is_certain = count in (2, len(text.encode())) and len(ids) == count and ids[-1:] == named
+        if is_certain and spelled.get("content") == text:
+            return ids
+        raise EngineError("return_token_ids cannot be exact: the engine did not name the tokens of a split character")
 
     async def _count_with_images(self, segments: Sequence[str | Image]) -> int:
         """Count the tokens of a prompt with images.
@@ -197,6 +217,9 @@ class LlamaServer:
     async def _outputs(self, generation: Generation, must_fit: bool) -> AsyncGenerator[EngineOutput, None]:
         if self._is_ik and generation.logprobs is not None:
             raise RequestError("ik_llama.cpp does not stream logprobs in a form that toolspeak can read")
+        if self._is_ik and generation.wants_ids:
+            raise RequestError("return_token_ids cannot be exact, since ik_llama.cpp does not stream token ids")
+        prompt_ids = await self._prompt_ids(generation.segments) if generation.wants_ids else None
         generation, counted = await self._fitted(generation) if must_fit else (generation, 0)
         room = self._shared.room_for(counted, generation.max_tokens, generation.alone)
         prompt_tokens = counted if self._is_ik else 0
@@ -214,14 +237,16 @@ class LlamaServer:
                     raise transport.failure(500, data)
                 if progress := event.prompt_progress:
                     has_begun, prompt_tokens = True, progress.total
-                    yield PromptRead(progress.total, progress.cache, progress)
+                    yield PromptRead(progress.total, progress.cache, progress, prompt_ids)
                     continue
                 text = event.content or ""
-                generated = event.tokens_predicted or generated + bool(text)
+                before, generated = generated, event.tokens_predicted or generated + bool(text)
                 ended = self._ended(event, generated, event.tokens_evaluated or prompt_tokens) if event.stop else None
                 if not has_begun or (event.tokens_evaluated and not prompt_tokens):
                     has_begun, prompt_tokens = True, event.tokens_evaluated or prompt_tokens
-                    yield PromptRead(prompt_tokens)
+                    yield PromptRead(prompt_tokens, ids=prompt_ids)
+                if generation.wants_ids:
+                    yield SampledIds(await self._sampled_ids(event, generated - before))
                 is_cut = ended is not None and ended.stop == "length"
                 if maybe_the_end and (text or is_cut):
                     yield Piece(maybe_the_end, generated, "special")

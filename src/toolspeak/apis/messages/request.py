@@ -25,6 +25,8 @@ from toolspeak.json_codec import as_text
 
 # Claude Code starts its system prompt with a hash that changes, which would keep prompts from sharing a prefix.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+_SUMMARY = "This is a summary of the conversation so far:\n\n"
 
 
 class MessagesBody(CommonBody, kw_only=True):
@@ -40,17 +42,23 @@ class MessagesBody(CommonBody, kw_only=True):
 
 def read_messages(decoded: Any) -> tuple[Request, MessagesBody]:
     body = convert(decoded, MessagesBody)
-    reader = _Reader(body.tools or [])
-    reader.add_system(body.system)
+    if decoded.get("compaction") is not None:
+        raise RequestError("toolspeak cannot compact a conversation; ask the model for a summary instead")
+    if isinstance(thread := decoded.get("thread"), dict) and thread.get("type") == "continue":
+        raise RequestError(
+            "toolspeak keeps no threads, so it cannot continue one; send the whole history in `messages`"
+        )
+    reader = _Reader(body.tools or [], body.system)
     for message in body.messages:
         reader.add(message)
     config = body.output_config or {}
     wanted = config.get("format") if isinstance(config.get("format"), dict) else body.output_format
     choice = _tool_choice(body.tool_choice or {"type": "auto"})
+    tools = reader.toolbox.usable(reader.history, choice.names)
     request = Request(
         history=tuple(reader.history),
-        tools=reader.toolbox.usable(reader.history, choice.names),
-        tool_choice=choice,
+        tools=tools,
+        tool_choice=reader.toolbox.narrowed(choice, tools),
         max_tokens=body.max_tokens,
         stop=tuple(filter(None, body.stop_sequences or ())),
         answer_format=read_answer_format(wanted and {**wanted, "strict": True}),
@@ -80,7 +88,7 @@ def _function(tool: dict[str, Any]) -> dict[str, Any] | None:
 
 
 class _Reader:
-    def __init__(self, tools: list[dict[str, Any]]) -> None:
+    def __init__(self, tools: list[dict[str, Any]], system: Any) -> None:
         self.history: list[ChatMessage] = []
         self.notes: list[Diagnostic] = []
         own = [(tool, function) for tool in tools if (function := _function(tool))]
@@ -95,8 +103,10 @@ class _Reader:
             for tool, (given, _) in zip(read_tools([function for _, function in own]), own, strict=True)
         )
         self.toolbox = Toolbox(declared, self.notes)
+        self._add_system(system)
+        self._instructions = len(self.history)
 
-    def add_system(self, content: Any) -> None:
+    def _add_system(self, content: Any) -> None:
         parts: list[ContentPart] = []
         for block in parts_of(content):
             read = [_BILLING_HEADER.sub("", part) if isinstance(part, str) else part for part in self._parts(block)]
@@ -106,19 +116,39 @@ class _Reader:
             self.history.append(ChatMessage("system", tuple(parts)))
 
     def add(self, message: dict[str, Any]) -> None:
-        blocks = parts_of(message.get("content"))
+        given = parts_of(message.get("content"))
+        blocks = self._after_compaction(given)
+        if given and not blocks:
+            return
         if message.get("role") in ("system", "developer"):
-            self.add_system(blocks)
+            self._add_system(blocks)
         elif message.get("role") == "assistant":
             # Citations cut one sentence into several blocks.
             between_blocks = "" if any(block.get("citations") for block in blocks) else "\n"
             for index, block in enumerate(blocks):
-                add_to_turn(self.history, self._said(block), between_blocks if index else "\n\n")
+                if block.get("type") in _TOOL_CHANGES:
+                    self._add_system([block])
+                else:
+                    add_to_turn(self.history, self._said(block), between_blocks if index else "\n\n")
         else:
             self.history += [self._result(block) for block in blocks if block.get("type") == "tool_result"]
             others = [block for block in blocks if block.get("type") != "tool_result"]
             if others or not blocks:
                 self.history.append(ChatMessage("user", self._content(others)))
+
+    def _after_compaction(self, blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Let each compaction block replace the history before it, and return the blocks that are left."""
+        left: list[dict[str, Any]] = []
+        for block in blocks:
+            if block.get("type") != "compaction":
+                left.append(block)
+            elif summary := as_text(block.get("content")):  # A compaction that failed has none, and changes nothing.
+                for change in parts_of(block.get("tool_changes")):
+                    self._parts(change)
+                # The messages that loaded tools are gone, so those tools are described again.
+                loaded = (self.toolbox.loaded,) if self.toolbox.loaded.tools else ()
+                self.history[self._instructions :], left = [ChatMessage("user", (_SUMMARY + summary, *loaded))], []
+        return left
 
     def _said(self, block: dict[str, Any]) -> ChatMessage:
         match block.get("type"):
@@ -148,4 +178,20 @@ class _Reader:
             case {"type": "tool_reference", "tool_name": str(name)}:
                 tool = self.toolbox.by_name.get(name)
                 return (self.toolbox.load([tool]) if tool else f"The tool {name} is no longer there.",)
+            case {"type": "tool_addition", "tool": {"type": "tool_reference", "name": str(name)}} if (
+                name in self.toolbox.by_name
+            ):
+                return (self.toolbox.load([self.toolbox.by_name[name]]),)
+            case {"type": "tool_addition", "tool": {"definition": {"name": str(name)} as given}} if name and (
+                function := _function(given)
+            ):
+                (defined,) = read_tools([function])
+                return (self.toolbox.load([structs.replace(defined, strict=given.get("strict") is True)]),)
+            case {"type": "tool_removal", "tool": {"type": "tool_reference", "name": str(name)}}:
+                self.toolbox.removed.add(name)
+                return (f"The tool {name} can no longer be called.",)
+            case {"type": kind} if kind in _TOOL_CHANGES:
+                message = f"left out a {kind} block, whose tool is unknown or is one that toolspeak cannot run"
+                self.notes.append(Diagnostic("tool-left-out", message, as_text(block)[:2000]))
+                return ()
         return content_of(server_block_text(block) or [block], self.notes)

@@ -11,6 +11,7 @@ from toolspeak.apis.common.custom_tools import InputStream
 from toolspeak.apis.common.openai_replies import error_body, logprobs
 from toolspeak.apis.common.openai_tools import ToolSet
 from toolspeak.apis.common.wire import named_event
+from toolspeak.apis.responses.echo import echoed_settings, echoed_tool
 from toolspeak.apis.responses.request import ResponsesBody, sealed
 from toolspeak.conversation import (
     ArgumentsDelta,
@@ -35,7 +36,10 @@ _PART_TYPES = {"reasoning": "reasoning_text", "message": "output_text"}
 
 
 class ResponsesReply:
-    def __init__(self, request: Request, body: ResponsesBody, tools: ToolSet, model: str) -> None:
+    def __init__(
+        self, request: Request, body: ResponsesBody, given: dict[str, Any], tools: ToolSet, model: str
+    ) -> None:
+        """`given` is the request as it was decoded."""
         self.stream = bool(body.stream)
         self._turn_id = request.id
         self._tools = tools
@@ -46,15 +50,18 @@ class ResponsesReply:
             "model": model,
             "parallel_tool_calls": body.parallel_tool_calls is not False,
             "tool_choice": body.tool_choice or "auto",
-            # The tools are left out here, because keep-alives repeat this object and an agent's tools run to tens of
-            # kilobytes.
+            # Keep-alives repeat this object, and an agent's tools and instructions run to tens of kilobytes.
             "tools": [],
+            "instructions": None,
             "store": body.store is not False,
             "previous_response_id": body.previous_response_id,
             "error": None,
             "incomplete_details": None,
+            "completed_at": None,
+            "usage": None,
+            **echoed_settings(request, body, given),
         }
-        self._echoed_tools = body.tools or []
+        self._long_fields = {"tools": list(map(echoed_tool, body.tools or ())), "instructions": body.instructions}
         self._sequence = count()
         self._items: list[dict[str, Any]] = []
         self._open = ""
@@ -132,7 +139,7 @@ class ResponsesReply:
 
     def _response(self) -> dict[str, Any]:
         ending = self._ending or {"status": "cancelled"}
-        return {**self._head, "tools": self._echoed_tools, "output": self._output(), **ending}
+        return {**self._head, **self._long_fields, "output": self._output(), **ending}
 
     def _output(self) -> list[dict[str, Any]]:
         if call := self._open_call:
@@ -150,6 +157,8 @@ class ResponsesReply:
         self._ending = {"status": _status(finished), "usage": _usage(finished.usage)}
         if finished.message.finish_reason == "length":
             self._ending["incomplete_details"] = {"reason": "max_output_tokens"}
+        else:
+            self._ending["completed_at"] = int(time.time())
         return self._response()
 
     def _item(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -162,7 +171,7 @@ class ResponsesReply:
     def _text_item(self, kind: str, text: str) -> dict[str, Any]:
         part = {"type": _PART_TYPES[kind], "text": text}
         if kind == "message":
-            extras = {"annotations": [], **({"logprobs": logprobs(self._scores)} if self._scores else {})}
+            extras = {"annotations": [], "logprobs": logprobs(self._scores)}
             return self._item({"type": kind, "role": "assistant", "content": [{**part, **extras}]})
         return self._item(
             {"type": kind, "summary": [], "content": [part], "encrypted_content": sealed(self._turn_id, text)}

@@ -1,9 +1,10 @@
 """Reads a Responses request, whose references to stored responses have been resolved."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from toolspeak.apis.common.content import content_of, parts_of, text_of
 from toolspeak.apis.common.custom_tools import custom_arguments
@@ -11,10 +12,11 @@ from toolspeak.apis.common.fields import Alternatives, CommonBody, Limit, with_c
 from toolspeak.apis.common.openai_built_ins import BUILT_INS, replayed_arguments, result_text
 from toolspeak.apis.common.openai_tools import ToolSet, flat_name
 from toolspeak.apis.common.wire import add_to_turn, convert
-from toolspeak.conversation import ChatMessage, Content, Reporting, Request, Role, read_answer_format
+from toolspeak.conversation import ChatMessage, Content, Reporting, Request, Role, Thinking, read_answer_format
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.json_codec import as_text
+from toolspeak.thinking_hints import read_thinking
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
 _SEAL = "toolspeak1"
@@ -38,6 +40,8 @@ class ResponsesBody(CommonBody):
     previous_response_id: str | None = None
     conversation: Any = None
     background: bool | None = None
+    max_tool_calls: int | None = None
+    """This limits only hosted tools, and toolspeak runs none."""
 
 
 def sealed(turn_id: str, reasoning: str) -> str:
@@ -64,11 +68,16 @@ def read_responses(decoded: Any) -> tuple[Request, ResponsesBody, ToolSet]:
         raise RequestError("background responses are not supported")
     if not body.input and not body.instructions:
         raise RequestError("`input` is missing or empty")
+    items = input_items(body.input)
+    if items and items[-1].get("type") == "compaction_trigger":
+        raise RequestError("toolspeak cannot compact a conversation; ask the model for a summary instead")
     notes: list[Diagnostic] = []
     tools = ToolSet(body.tools or (), "responses", notes)
     history = [ChatMessage("system", content_of(body.instructions, notes))] if body.instructions else []
-    for item in input_items(body.input):
-        if entry := _entry(item, tools, notes):
+    for item in items:
+        if item.get("type") == "configuration_update":
+            body = _updated(body, item, notes)
+        elif entry := _entry(item, tools, notes):
             add_to_turn(history, entry)
     choice = tools.choice(body.tool_choice, body.parallel_tool_calls)
     wants_scores = body.top_logprobs or "message.output_text.logprobs" in (body.include or ())
@@ -83,6 +92,21 @@ def read_responses(decoded: Any) -> tuple[Request, ResponsesBody, ToolSet]:
         api="responses",
     )
     return with_common_fields(request, body, decoded), body, tools
+
+
+def _updated(body: ResponsesBody, update: dict[str, Any], notes: list[Diagnostic]) -> ResponsesBody:
+    """Apply a `configuration_update` item, whose settings hold from its place in the history on."""
+    changes: dict[str, Any] = {}
+    if isinstance(reasoning := update.get("reasoning"), dict) and read_thinking({}, efforts=[reasoning]) != Thinking():
+        changes["reasoning"] = reasoning
+    with suppress(RequestError):
+        if text := convert(update.get("text") or {}, _Text).format:
+            read_answer_format(text)
+            changes["text"] = _Text(text)
+    left_out = [name for name in ("reasoning", "text", "tools") if update.get(name) and name not in changes]
+    done = f"applied {' and '.join(changes) or 'nothing'}, and left out {' and '.join(left_out) or 'nothing'}"
+    notes.append(Diagnostic("history", f"of a configuration_update, {done}", as_text(update)[:2000]))
+    return structs.replace(body, **changes)
 
 
 def input_items(given: str | list[dict[str, Any]] | None) -> list[dict[str, Any]]:

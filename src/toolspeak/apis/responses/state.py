@@ -23,7 +23,7 @@ def _read(decoded: dict[str, Any], model: str, store: ResponseStore) -> ParsedRe
             items = whole_history(store, as_text(decoded.get("previous_response_id")), items)
         decoded = {**decoded, "input": items}
     request, body, tools = read_responses(decoded)
-    reply, history = ResponsesReply(request, body, tools, model), decoded["input"]
+    reply, history = ResponsesReply(request, body, decoded, tools, model), decoded["input"]
 
     def save() -> None:
         if response := reply.to_store():

@@ -106,6 +106,15 @@ def test_the_grammar_holds_a_call_to_its_tool_and_schema(subject):
         assert not admits(subject.grammar(mode), subject.example.replace("harbor", "days"))
 
 
+def is_beyond_the_grammar(prose, subject):
+    """The grammar cannot look ahead, so it can lose track of a quotation in these two ways. See `docs/limits.md`."""
+    marker = "|".join(map(re.escape, subject.vocabulary))
+    has_stray_marks = any(paragraph.count(mark) % 2 for mark in '"`' for paragraph in prose.split("\n"))
+    return re.search(f"(?:{marker})(?:{marker})", prose) or (
+        has_stray_marks and prose.count('"') + prose.count("`") > 1
+    )
+
+
 @pytest.mark.parametrize("rounds", ROUNDS)
 def test_what_the_parser_takes_for_plain_prose_the_grammar_admits(subject, rounds):
     rng, grammar, compared = random.Random(f"{subject.name} {rounds}"), subject.grammar(), 0
@@ -114,7 +123,7 @@ def test_what_the_parser_takes_for_plain_prose_the_grammar_admits(subject, round
         prose = "".join(rng.choice(rng.choice([PROSE, PROSE, markup])) for _ in range(rng.randint(1, 9)))
         text = subject.format.write_turn(content=prose)
         message = subject.parse(text, rng)
-        if message.content == prose and not message.diagnostics:
+        if message.content == prose and not message.diagnostics and not is_beyond_the_grammar(prose, subject):
             compared += 1
             assert admits(grammar, text), text
     assert compared > 50 * rounds

@@ -89,3 +89,12 @@ def test_a_guess_that_was_never_confirmed_is_not_delivered():
         gateway.engine.play(edit(old=XML))
         answer = gateway.post_chat(tools=EDIT)
     assert answer.status == 502 and "two readings" in answer.text
+
+
+@pytest.mark.parametrize("family", ["glm", "qwen3-coder", "minimax-m2"])
+def test_a_value_may_show_the_beginning_of_a_call_or_a_whole_one_in_a_code_span(family):
+    format, tools = FORMATS[family], [tool("note", {"text": {"type": "string"}})]
+    inner = format.markup.call.write("note", '{"text": "use `ls` here"}').replace("\n", "")
+    for text in (f"It begins `{inner.partition('use')[0]}` and so on.", f"It is `{inner}` in all."):
+        message = parse_every_way(format.write_turn(calls=[("note", json.dumps({"text": text}))]), family, tools)
+        assert [json.loads(call.arguments) for call in message.tool_calls] == [{"text": text}]

@@ -14,7 +14,7 @@ from toolspeak.events import ContentDelta
 from toolspeak.formats import FORMATS
 
 ROOT = Path(__file__).parents[2]
-UNWRITABLE = {"gemma-4": '<|"|>', "qwen3-coder": "</parameter></function>"}
+UNWRITABLE = {"gemma-4": '<|"|>', "minimax-m3": "]<]minimax[>[", "qwen3-coder": "</parameter></function>"}
 """These formats have no escapes, so a string cannot hold this. `docs/limits.md` says so."""
 
 

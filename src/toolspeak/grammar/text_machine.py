@@ -14,6 +14,7 @@ for the markers that lead out of it, so that a quotation that never closes canno
 """
 
 from collections.abc import Mapping
+from string import ascii_letters
 from typing import Literal, NamedTuple
 
 from cachetools import cachedmethod
@@ -60,7 +61,10 @@ class State(NamedTuple):
     """What ends the fence, span or quotation that the text is in."""
     is_fence: bool = False
     must_close: bool = False
-    """Nothing but the `closer` can come next."""
+    """The text has quoted a marker that leads out of the phase.
+
+    That holds only if a quotation mark closes at once, and if a span closes on this line.
+    """
 
     @property
     def is_in_a_gap(self) -> bool:
@@ -96,6 +100,8 @@ class TextMachine:
             telling.update(
                 "`~>ge" if state.after == "sentence" else "`~>", _BEFORE_A_WORD, _PAUSES, _MARKS, SENTENCE_ENDS
             )
+        if state.is_fence and state.run:
+            telling.update(ascii_letters)
         tails = [state.partial[start:] for start in range(len(state.partial) + 1)]
         for marker in (*phase.markers, *self._phases.get(phase.on_text, phase).markers):
             telling.update(marker[len(tail) : len(tail) + 1] for tail in tails if marker.startswith(tail))
@@ -115,10 +121,13 @@ class TextMachine:
 
     def _read(self, state: State, character: str) -> Targets:
         phase = self._phases[state.phase]
-        if state.must_close:
+        if state.must_close and state.closer[0] != "`":
             return (state.plain,) if character == state.closer else ()
         if state.run and character != state.run[0]:
-            return self._read(self._after_run(state), character)
+            names_a_language = state.is_fence and character in ascii_letters
+            return self._read(state._replace(run="") if names_a_language else self._after_run(state), character)
+        if state.must_close and character == "\n":
+            return ()
         read = state.partial + character
         if read in self._watched(state.phase, bool(state.closer)):
             return self._after_marker(state, read) if read in phase.markers else (self._with_partial(state, read),)
@@ -149,7 +158,7 @@ class TextMachine:
         phase = self._phases[state.phase]
         targets = (target for marker, target in phase.markers.items() if marker.startswith(partial))
         may_fork = phase.quoting == "all" and any(isinstance(target, Fork | Leave) for target in targets)
-        is_gap = may_fork and state.is_in_a_gap and not state.closer
+        is_gap = state.is_in_a_gap and (phase.quoting == "inline" if state.closer else may_fork)
         return state._replace(after="gap" if is_gap else "word", indent=0, partial=partial)
 
     def _after_marker(self, state: State, marker: str) -> Targets:
@@ -157,13 +166,16 @@ class TextMachine:
         target = phase.markers[marker]
         if isinstance(target, Leave) and state.closer:
             # In reasoning, quotation marks count only if they stand directly around the closer.
-            return target, state._replace(partial="", must_close=phase.quoting == "inline" and state.closer[0] != "`")
+            if phase.quoting == "inline" and state.closer[0] != "`" and not state.is_in_a_gap:
+                return (target,)
+            quoted = state._replace(partial="", after="word", must_close=phase.quoting == "inline")
+            return (quoted,) if state.must_close else (target, quoted)
         if isinstance(target, Leave):
             return (target, State(state.phase, "gap")) if state.is_in_a_gap and phase.quoting == "all" else (target,)
         if not isinstance(target, Fork):
             return () if target is None else (State(target),)
         # An opener may be the second marker of what an earlier one began, and then it stands where that one did.
-        may_be_quoted = bool(state.pending.quoted_phase) if state.pending else state.is_in_a_gap
+        may_be_quoted = state.is_in_a_gap or bool(state.pending and state.pending.quoted_phase)
         binding = target.binding(may_be_quoted)
         reached, quoted_phase = binding.after(marker), target.quoted_phase if may_be_quoted else None
         pending = None if reached is None else Pending(binding, reached, quoted_phase, may_end=may_be_quoted)
@@ -178,7 +190,8 @@ class TextMachine:
         has_blocks = quoting == "all"
         starts_line = has_blocks and state.after == "line"
         if state.pending:  # No quotation opens within the beginning of a call, which would multiply the states.
-            return plain._replace(after="line" if character == "\n" else "gap" if character == " " else "word")
+            is_a_gap = character in _BEFORE_A_WORD or character in _MARKS
+            return plain._replace(after="line" if character == "\n" else "gap" if is_a_gap else "word")
         if character == "`" and not starts_line:
             return plain._replace(after="word" if state.after == "word" else "gap", run=(state.run + character)[:2])
         if character in "`~" and starts_line:
@@ -193,7 +206,7 @@ class TextMachine:
             return plain._replace(closer=_PARAGRAPH_END)
         marks = _MARKS if has_blocks else _ASCII_MARKS
         if character in marks and (state.after != "word" or not character.isascii()):
-            return plain._replace(closer=marks[character])
+            return plain._replace(closer=marks[character], after="word" if has_blocks else "gap")
         if state.after == "call":
             return plain._replace(after="call")
         if state.after == "sentence" and character in "ge":  # This may be "e.g." or "i.e.", which end no sentence.

@@ -49,8 +49,11 @@ class WrittenTurn(AssistantTurn):
     own_fields: dict[str, Any] = {}
     """The fields of an upstream's message, except its calls. `content` is among them only if the client got other text.
     """
-    text: str = ""
-    """The turn in the model's own layout, from the prompt's cue on. This is empty if that must not be replayed."""
+    around_reasoning: list[str] = []
+    """The turn in the model's own layout, from the prompt's cue on, or nothing if that must not be replayed.
+
+    It is split at the reasoning, so that the reasoning is not stored once more.
+    """
 
 
 class Problem(Struct, frozen=True):

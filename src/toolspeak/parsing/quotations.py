@@ -46,6 +46,7 @@ class MarkerKinds(NamedTuple):
     framing: Sequence[str]
     """The markers that end a part of the turn. A model writes these straight after any text, even a quotation."""
     turn_ends: Sequence[str]
+    answer_closer: str = ""
 
 
 class _Markup(NamedTuple):
@@ -69,6 +70,7 @@ class Quotations:
         self._is_from_upstream = reading.is_from_upstream
         self._markers = markers(*kinds.all, *kinds.openers)
         self._openers, self._framing, self._turn_ends = kinds.openers, kinds.framing, kinds.turn_ends
+        self._answer_closer = kinds.answer_closer
         self._read_calls = read_calls
         self._wasted = 0
         self._fence_closes_at = 0
@@ -231,6 +233,10 @@ class Quotations:
         may_be_in_a_block = text.is_after_a_gap or marker not in (*self._framing, *self._turn_ends)
         if text.is_after_opening_backticks or (text.is_block_quote and may_be_in_a_block):
             if markup.framing_at and not markup.is_faulty and (yield from self._nothing_follows()):
+                # Only one closer of the answer is the real one. If the markup has no second, the first is it.
+                is_real = marker == self._answer_closer and marker not in scanner.between(after_marker, markup.end)
+                if is_real and not text.is_after_opening_backticks:
+                    return 0
                 self._meant_at = markup.framing_at
                 return markup.framing_at
             return after_marker if markup.is_faulty else markup.end

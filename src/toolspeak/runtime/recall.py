@@ -98,7 +98,7 @@ def _restored(entry: ChatMessage, written: WrittenTurn, tools: dict[str, Tool], 
     content = (written.content,) if is_unchanged else entry.content
     own_fields = {name: value for name, value in written.own_fields.items() if is_unchanged or name != "content"}
     is_whole = is_unchanged and reasoning == written.reasoning and list(calls) == written.tool_calls
-    own_text = written.text if is_whole else ""
+    own_text = written.reasoning.join(written.around_reasoning) if is_whole else ""
     return replace(entry, reasoning=reasoning, content=content, own_fields=own_fields, own_text=own_text)
 
 

@@ -5,6 +5,7 @@ is repeated. The guard looks only at the reasoning and the answer, and never at 
 
     what repeats                                characters in the reasoning     in the answer
     text that the prompt holds or asks for      32,000                          32,000
+    a sequence with no whitespace               32,000                          32,000
     sentences                                   800                             3,500
     one character, or words on one line         3,500                           3,500
     anything else, such as data or code         8,500                           32,000
@@ -97,7 +98,8 @@ class LoopGuard:
             return _SHORT_RUN if channel == "reasoning" or self._has_looped else _MEDIUM_RUN
         if len(unit) == 1 or (" " in unit and _WORDS.fullmatch((unit * 2).strip(", ")) and not is_code):
             return _SHORT_RUN if channel == "content" and self._has_looped else _MEDIUM_RUN
-        return _DATA_RUN if channel == "reasoning" else _LONG_RUN
+        is_a_sequence = len(unit) > 2 and unit.split() == [unit]
+        return _DATA_RUN if channel == "reasoning" and not is_a_sequence else _LONG_RUN
 
     def _is_asked_for(self, unit: str, channel: Channel) -> bool:
         """Whether the model is quoting its prompt, or has been told to repeat something in its answer."""

@@ -34,6 +34,7 @@ def test_no_closer_reaches_the_content_after_a_call_that_the_model_chose(build, 
     """This model makes one call and is random from its last brace on. Markers that close nothing are mentions."""
     call = [SECTION, CALL, "functions.tides:0", ARGUMENTS, '{"harbor": "Ellery"}']
     model = stand_in(tmp_path / "calling.gguf", template("Kimi-K2-Thinking"), scripts=[call])
-    bias = {str(model.ids[text]): -25 for text in (*KIMI_TOKENS, *call, "`")}
+    could_quote = [chr(code) for code in range(256) if code > 127 or not (chr(code).isalnum() or chr(code) in ".\n")]
+    bias = {str(model.ids[text]): -25 for text in (*KIMI_TOKENS, *call, *could_quote)}
     bias |= {str(model.ids[text]): 4 for text in (CALL_END, SECTION_END, model.end)}
     assert leaks(build, model, logit_bias=bias) == []

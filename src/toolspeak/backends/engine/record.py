@@ -40,7 +40,8 @@ def texts_of(
         unmasked(parsed.reasoning), unmasked(parsed.content), sent.tool_calls, own_calls, plan.model.author
     )
     if parser.message and _may_be_replayed(plan, parser.message, sent):
-        written.text = cue_of(plan.rendering.masked, plan.model.format.reasoning) + details.output
+        text = cue_of(plan.rendering.masked, plan.model.format.reasoning) + details.output
+        written.around_reasoning = text.split(written.reasoning, 1) if written.reasoning else [text]
     return TurnTexts(details, written, unmasked(plan.rendering.masked))
 
 

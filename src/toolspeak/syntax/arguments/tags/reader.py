@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from toolspeak.parsing import json_text
 from toolspeak.parsing.calls import BrokenCallError, CallContext, Guess, UnfinishedCallError
 from toolspeak.parsing.literals import as_object
+from toolspeak.parsing.markdown import opens_a_span
 from toolspeak.parsing.scanner import Emit, Step, markers
 from toolspeak.syntax.arguments.tags.markers import TagMarkers
 from toolspeak.syntax.arguments.values import CertainText, argument_types, readings
@@ -347,12 +348,29 @@ class TagReader:
         The cursor is at its opener, and it is skipped only if a head and a key follow.
         """
         scanner, opener, interrupts = self._scanner, self._call_opener, self._context.interrupts
+        if (yield from self._skip_quoted_beginning()):
+            return
         wanted, depth = markers(opener, self._frame.closer, *interrupts), 0
         while (marker := (yield from scanner.until(wanted))) and marker not in interrupts:
             depth += (yield from self._quotes_a_call()) if marker == opener else -1
             scanner.advance(len(marker))
             if not depth:
                 return
+
+    def _skip_quoted_beginning(self) -> Step[bool]:
+        """Skip a code span that shows only the beginning of a call. No later closer belongs to that call."""
+        scanner, start = self._scanner, self._scanner.offset
+        if scanner.between(start - 1, start) != "`":
+            return False
+        if (yield from scanner.until(markers("`", "\n", self._frame.closer, *self._context.interrupts))) == "`":
+            scanner.advance(1)
+            # A backtick before a word opens a span inside one of the quoted call's values.
+            if not opens_a_span(
+                scanner.between(scanner.offset - 2, scanner.offset - 1), (yield from scanner.next_character())
+            ):
+                return True
+        scanner.rewind(start)
+        return False
 
     def _quotes_a_call(self) -> Step[bool]:
         scanner, head = self._scanner, self._frame.head

@@ -31,7 +31,9 @@ class BlockReader:
         self._unmarked = ListReader(markup.call_list, markup.unmarked_calls, around, reading)
         self._unmarked_lines = tuple("\n" + opener for opener in self._unmarked.openers if markup.unmarked_calls)
         ends_of_parts = (*turn.framing, *markup.reasoning.closers, turn.separator)
-        kinds = MarkerKinds(around.all_markers, self._lists.openers, ends_of_parts, markup.turn_ends)
+        kinds = MarkerKinds(
+            around.all_markers, self._lists.openers, ends_of_parts, markup.turn_ends, turn.answer_closer
+        )
         self._quotes = Quotations(reading, kinds, self._lists.read)
         self._unread = UnreadMarkup(markup, turn.framing, reading)
         self._call_markers = markup.call_markers if reading.tools else ()

@@ -8,6 +8,7 @@ for the end of the turn before it emits anything.
 import re
 
 from toolspeak.events import Diagnostic
+from toolspeak.parsing.markdown import SENTENCE_ENDS
 from toolspeak.parsing.reading import Reading
 from toolspeak.parsing.scanner import Step, markers
 from toolspeak.syntax.arguments.tags.part import TagArguments
@@ -41,7 +42,13 @@ class UnreadMarkup:
                 return True
             self._judged_to = scanner.offset
             scanner.rewind(start)
-        if binds or (binding.ran_out and not mid_sentence):
+        if mid_sentence and output.tail.rstrip().endswith(tuple(SENTENCE_ENDS)):
+            # The grammar expects a call after a sentence, as it does at the start of a line.
+            mid_sentence, binding = (
+                False,
+                (yield from scanner.follows(self._markup.binding(False), self._reading.longest_head)),
+            )
+        if binds or binding.text or (binding.ran_out and not mid_sentence):
             message = "an opener was not followed by a call that can be read, and was left as text"
             output.note(Diagnostic("unread-call", message, binding.text or marker, start))
         return False

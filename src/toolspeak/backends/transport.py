@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
-from yarl import URL
 
+from toolspeak.backends.credentials import Secrets, server_address, without_credentials
 from toolspeak.errors import (
     EngineDiedError,
     EngineError,
-    SetupError,
     ToolspeakError,
     UnreachableError,
     UpstreamStalledError,
@@ -29,14 +28,16 @@ ErrorReader = Callable[[str, int, str, Mapping[str, Any]], ToolspeakError]
 
 DONE = b"[DONE]"
 """The event with which OpenAI's APIs end a stream."""
+PROGRESS = b"[PROGRESS]"
+"""Stands for a comment in which an upstream counts the tokens of the prompt that it has read, as mlx-lm does."""
 LONGEST_CHECK = 2
 """How many seconds to wait for a routine question. A server that takes longer is busy, and has not been restarted."""
 _MAX_LINE = 256 << 20
-_SHORTEST_SECRET = 6
 _SHORT_TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10)
 # Reading a long prompt can take an hour on CPUs, and a busy engine queues requests without saying so.
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _ONE_EVENT = re.compile(rb"data: (\{.*)\n\n")
+_COUNTING_COMMENT = re.compile(rb":.*\d/\d")
 _RETRY_AFTER = re.compile(r"[\w ,.:]{1,40}", re.ASCII)
 
 
@@ -53,29 +54,22 @@ class Transport:
         self, kind: str, url: str, key: str | None, read_error: ErrorReader, idle_timeout: float | None = None
     ) -> None:
         """`kind` is "engine" or "upstream". A stream that is silent for `idle_timeout` seconds is given up."""
-        try:
-            address = URL(url if "://" in url else f"http://{url}")
-        except ValueError as error:
-            raise SetupError(f"{url!r} is not an {kind}'s address: {error}") from None
-        if address.scheme not in ("http", "https") or not address.host:
-            raise SetupError(f"{url!r} is not an {kind}'s address; it should look like http://127.0.0.1:8080")
-        if key and not key.isprintable():
-            raise SetupError(f"the {kind}'s key holds a line end or another character that cannot be sent")
+        address = server_address(kind, url, key)
         self.kind = kind
         # People paste the base URL that they give to OpenAI clients.
         self.base = str(address).rstrip("/").removesuffix("/v1")
-        self.url = _without_credentials(self.base)
+        self.url = without_credentials(self.base)
         """The address to show in messages."""
         self.has_v1 = True
         """If this is false, `/v1` is left out of every path."""
         self.model: str | None = None
         """Behind a router, this is the model that every request names."""
         self.activity = Activity()
-        self._key = (key or "").encode()
+        self.secrets = Secrets(address, key)
         self._read_error = read_error
         self._idle_timeout = idle_timeout
         self._timeout = _SHORT_TIMEOUT
-        self._session = _LazySession(key)
+        self._session = _LazySession(key, uses_proxies=kind == "upstream")
 
     @property
     def name(self) -> str:
@@ -84,7 +78,7 @@ class Transport:
     def derived(self, base: str, model: str | None = None, may_load_a_model: bool = True) -> "Transport":
         """Return a transport to another place on the same server. It shares this one's session and activity."""
         other = copy(self)
-        other.base, other.url, other.model = base, _without_credentials(base), model
+        other.base, other.url, other.model = base, without_credentials(base), model
         other._timeout = _NO_TIMEOUT if may_load_a_model else self._timeout
         return other
 
@@ -104,7 +98,7 @@ class Transport:
             return None
 
     async def events(self, path: str, body: Any, is_json_lines: bool = False) -> AsyncGenerator[bytes, None]:
-        """Yield the data of each server-sent event. Comments, which providers send while they wait, are no progress."""
+        """Yield the data of each server-sent event. The comments that providers send while they wait are left out."""
         read, waiting_since = self._lines if is_json_lines else self._events_in, monotonic()
 
         async def give_up_when_silent(timeout: float) -> None:
@@ -147,7 +141,11 @@ class Transport:
                 yield response
         except (aiohttp.ClientConnectorError, TimeoutError) as error:
             reason = getattr(error, "strerror", None) or "it did not answer in time"
+            if isinstance(error, aiohttp.ClientProxyConnectionError):
+                reason = f"its proxy is not there ({reason}); see HTTP_PROXY, HTTPS_PROXY and NO_PROXY"
             raise UnreachableError(f"cannot reach {self.name}: {reason}") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise UnreachableError(f"cannot reach {self.name}: the proxy answered {error.status}") from None
         except aiohttp.ClientResponseError:
             raise EngineError(f"{self.name} sent something that is not HTTP") from None
         except aiohttp.ClientError:
@@ -158,7 +156,7 @@ class Transport:
             return decoder.decode(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise UnreadableError(
-                f"{self.name} sent {self._without_key(data)[:200]!r}, which is unreadable: {error}"
+                f"{self.name} sent {self.secrets.hidden(data)[:200]!r}, which is unreadable: {error}"
             ) from None
 
     def ended_early(self) -> EngineError:
@@ -166,7 +164,7 @@ class Transport:
 
     def failure(self, status: int, body: bytes) -> ToolspeakError:
         """Turn the body of the server's error into one of toolspeak's."""
-        body = self._without_key(body)
+        body = self.secrets.hidden(body)
         try:
             error = msgspec.json.decode(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -196,15 +194,13 @@ class Transport:
     def _data_in(self, line: bytes) -> bytes | None:
         if line.startswith(b"data:"):
             return line[5:].strip()
+        if self.kind == "upstream" and _COUNTING_COMMENT.match(line):
+            return PROGRESS
         if line.startswith(b"error:"):
             raise self.failure(500, line[6:])
         if line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-            raise EngineError(f"{self.name} sent something that is no event: {self._without_key(line)[:200]!r}")
+            raise EngineError(f"{self.name} sent something that is no event: {self.secrets.hidden(line)[:200]!r}")
         return None
-
-    def _without_key(self, data: bytes) -> bytes:
-        """Hide the key, which some servers quote in their errors. A very short key is no secret, and is left alone."""
-        return data.replace(self._key, b"[the key]") if len(self._key) >= _SHORTEST_SECRET else data
 
     def _silent(self) -> EngineError:
         return UpstreamStalledError(
@@ -223,16 +219,12 @@ class Transport:
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ToolspeakError:
         if 300 <= response.status < 400:
-            place = self._without_key(ascii(response.headers.get("Location", "")).encode())[:200].decode()
+            place = self.secrets.hidden(ascii(response.headers.get("Location", "")).encode())[:200].decode()
             return EngineError(f"{self.name} redirects to {place}, which is not followed; pass that as --{self.kind}")
         error = self.failure(response.status, await response.content.read(1 << 16))
         if _RETRY_AFTER.fullmatch(wait := response.headers.get("Retry-After", "")):
             error.retry_after = wait
         return error
-
-
-def _without_credentials(url: str) -> str:
-    return str(URL(url).with_user(None))
 
 
 def _missing_line_end(unfinished: bytearray) -> bytes:
@@ -243,16 +235,29 @@ def _missing_line_end(unfinished: bytearray) -> bytes:
 class _LazySession:
     """Makes the HTTP session at the first request, because aiohttp needs a running event loop for that."""
 
-    def __init__(self, key: str | None) -> None:
-        self._headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+    def __init__(self, key: str | None, uses_proxies: bool) -> None:
+        self._key = key
+        self._uses_proxies = uses_proxies
         self._session: aiohttp.ClientSession | None = None
 
     def get(self) -> aiohttp.ClientSession:
         if self._session is None:
-            # Engines close idle connections without notice, and a generation cannot safely be sent twice.
-            connector = aiohttp.TCPConnector(limit=0, force_close=True)
-            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
+            self._session = aiohttp.ClientSession(
+                # Engines close idle connections without notice, and a generation cannot safely be sent twice.
+                connector=aiohttp.TCPConnector(limit=0, force_close=True),
+                headers={"Content-Type": "application/json"},
+                trust_env=self._uses_proxies,
+                middlewares=[self._with_key],
+            )
         return self._session
+
+    async def _with_key(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """The key is added last. As a header of the session it would also go to a proxy, and clash with `.netrc`."""
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+        return await send(request)
 
     async def close(self) -> None:
         if self._session:

@@ -43,6 +43,9 @@ async def pass_on(request: web.Request, target: ProxyTarget, stuck_seconds: floa
                 raise target.transport.failure(answer.status, b"")
             kind = answer.headers.get("Content-Type", "application/json")
             headers = {"Content-Type": kind, "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
+            if answer.status != 200:
+                error = target.transport.secrets.hidden(await answer.read())
+                return web.Response(status=answer.status, headers=headers, body=error)
             response = web.StreamResponse(status=answer.status, headers=headers)
             await response.prepare(request)
             async for chunk in answer.content.iter_any():

@@ -111,6 +111,8 @@ class ChatMessage(Struct, frozen=True):
     """The calls whose arguments are known to be exactly what the model wrote, by their ids."""
     own_fields: dict[str, Any] = {}
     """For an assistant message: an upstream's own fields, as it sent them."""
+    reasoning_details: tuple[dict[str, Any], ...] = ()
+    """For an assistant message: OpenRouter's records of the reasoning, as the client sent them back."""
     own_text: str = ""
     """For an assistant message that the client has not changed: the whole turn, as the model wrote it to an engine."""
     is_finished: bool = False
@@ -271,6 +273,10 @@ Timings = dict[str, float]
 class Progress(Struct, frozen=True, omit_defaults=True):
     timings: Timings | None = None
     prompt_progress: PromptProgress | None = None
+
+
+IMPOSSIBLE = -9999.0
+"""The logprob that stands for minus infinity, which JSON lacks."""
 
 
 class TokenScore(Struct, frozen=True):

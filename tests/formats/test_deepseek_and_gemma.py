@@ -18,7 +18,7 @@ SUBMIT = '<｜DSML｜invoke name="submit"/>\n'
 
 
 def readings(text, family):
-    """Yield the reasoning, the answer and the calls: from the parser, and over an upstream of a known or unknown format."""
+    """Yield the reasoning, answer and calls: from the parser, and over an upstream of a known or unknown format."""
     pieces = random_pieces(text, random.Random(text))
     messages = [over_an_upstream(format, pieces, tools=TOOLS)[-1].message for format in (FORMATS[family], None)]
     for message in (parse_every_way(text, family, TOOLS), *messages):

@@ -48,7 +48,8 @@ def next_prompt(name, written, change=lambda message: message, after=(), content
         (QWEN, f"</think>{TAGS}"),
         (
             "openai-gpt-oss-120b",
-            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary to=functions.tides <|constrain|>json<|message|>"
+            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+            + "<|channel|>commentary to=functions.tides <|constrain|>json<|message|>"
             + '{"harbor":"Ellery"}',
         ),
     ],

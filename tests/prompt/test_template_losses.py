@@ -1,4 +1,4 @@
-"""A template that would lose part of a request is mended, and its user is told at start-up, in the turn and by `learn`."""
+"""A template that would lose part of a request is mended. Its user is told at start-up, in the turn and by `learn`."""
 
 import pytest
 from click.testing import CliRunner

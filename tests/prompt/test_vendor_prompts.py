@@ -37,7 +37,7 @@ def without_blank_lines(prompt):
 
 
 def cases(folder):
-    """Yield a template, its first token, the fields of each step, more fields, the encoder, and the known difference."""
+    """Yield a template, its first token, each step's fields, more fields, the encoder, and the known difference."""
     v4, v3_2 = "deepseek-ai-DeepSeek-V4-Flash-0731", "deepseek-ai-DeepSeek-V3.2"
     yield "openai-gpt-oss-120b", "", THOUGHT, {}, ["gpt_oss", str(date.today())], harmonys_headers
     yield "Mistral-Small-3.2-24B-Instruct-2506", MISTRAL_BOS, TEXT, {}, ["mistral", "v11", folder], str

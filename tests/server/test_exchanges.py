@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.exchanges import play
+from tests.support.exchanges import EXCHANGES, play
 
 FIRE_KILN = ("fire_kiln", {"kiln": "north", "cone": 6})
 
@@ -58,3 +58,48 @@ def test_gemma_thinks_after_a_result_only_if_thinking_is_on():
     assert (played.reasoning, played.content) == ("The burner is on.", "The kiln is lit.")
     off = play("gemma-thought-cue-dropped", chat_template_kwargs={"enable_thinking": False})
     assert off.asked[0].endswith("<tool_response|>")
+
+
+def test_every_instruction_reaches_an_upstream_that_takes_one_system_message():
+    played, body = play("upstream-system-messages"), EXCHANGES["upstream-system-messages"]["body"]
+    said = [body["instructions"], *(item["content"] for item in body["input"])]
+    texts = [text if isinstance(text, str) else text[0]["text"] for text in said]
+    assert played.answer.status == 200 and [text for text in texts if text not in str(played.asked[-1])] == []
+
+
+@pytest.mark.parametrize("name", ["upstream-user-after-result", "upstream-no-user-message"])
+def test_a_history_that_an_upstream_refuses_is_rearranged_and_loses_nothing(name):
+    played, exchange = play(name), EXCHANGES[name]
+    sent = [message["content"] for message in played.asked[-1]["messages"]]
+    assert played.content == exchange["engine_writes"][0]["content"] and len(played.asked) == 2
+    assert all(message["content"] in sent for message in exchange["body"]["messages"] if message["content"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ["upstream-parse-error", "upstream-unlisted-syntax", "upstream-undeclared-as-answer"])
+def test_a_call_that_cannot_be_used_is_asked_for_again_and_its_markup_is_no_answer(name, stream):
+    played = play(name, stream=stream)
+    assert (played.calls, len(played.asked)) == ([FIRE_KILN], 2) and "<" not in played.content
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("upstream-stringified-values", ("pack_crate", {"label": "A", "jars": ["plum", "fig"]})),
+        ("upstream-wrapped-arguments", FIRE_KILN),
+    ],
+)
+def test_what_an_upstreams_parser_did_to_the_arguments_is_undone(name, call):
+    played = play(name)
+    assert (played.calls, len(played.asked)) == ([call], 1)
+
+
+def test_the_newest_images_are_shown_to_an_upstream_that_takes_only_two():
+    played = play("upstream-too-many-images")
+    assert played.content == "Cone 6." and str(played.asked[-1]).count("data:image") == 2
+    assert "data:image" in str(played.asked[-1]["messages"][-1])
+
+
+def test_an_output_limit_that_does_not_fit_is_lowered():
+    played = play("upstream-output-limit-as-overflow")
+    assert (played.content, played.asked[-1]["max_tokens"]) == ("Celadon.", 131060)

@@ -73,7 +73,7 @@ def first_break(name, thinking, steps=10):
             (prompt,), (call,) = engine.prompts, reply["choices"][0]["message"]["tool_calls"]
             if not prompt.startswith(expected):
                 at = shared_length(prompt, expected)
-                return f"step {step} has {prompt[at : at + 50]!r} for {expected[at : at + 50]!r}, after {prompt[at - 40 : at]!r}"
+                return f"step {step} has {prompt[at - 40 : at + 50]!r} for {expected[at - 40 : at + 50]!r}"
             expected = prompt + model_writes(name, step, prompt, thinking)
             respelled = json.dumps(json.loads(call["function"]["arguments"]))
             history += [

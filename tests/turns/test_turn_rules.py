@@ -1,6 +1,7 @@
 """Every rule by which a turn is retried, cut or mended, with what it must catch and what it must leave alone.
 
 The parser's repairs are in `tests/syntax/test_repair_rules.py`, and the loop guard is in `test_loop_guard.py`.
+More rules for upstreams are in `tests/backends/chat`, in `test_sound_and_faulty_turns.py` and `test_refusals.py`.
 """
 
 import json

@@ -10,7 +10,7 @@ from toolspeak.prompt.own_turns import LABEL
 
 TemplateMessages = list[dict[str, Any]]
 
-_SILENCE = "…"
+SILENCE = "…"
 """The text of a message that is added only to satisfy a template. Some templates refuse an empty one."""
 
 
@@ -29,12 +29,17 @@ def alternating(messages: TemplateMessages) -> TemplateMessages:
         if message["role"] == "assistant" and previous["role"] == "system":
             arranged.append({"role": "user", "content": ""})
         elif message["role"] == "user" and previous["role"] == "tool":
-            arranged.append({"role": "assistant", "content": _SILENCE})
+            arranged.append({"role": "assistant", "content": SILENCE})
         elif message["role"] == previous["role"] and message["role"] in ("user", "assistant"):
             if isinstance(message["content"], str) and isinstance(previous["content"], str):
                 message = {**message, "content": f"{arranged.pop()['content']}\n\n{message['content']}"}
+            elif message["role"] == "user":
+                message = {
+                    **message,
+                    "content": [*_as_parts(arranged.pop()["content"]), *_as_parts(message["content"])],
+                }
             else:
-                arranged.append({"role": "user", "content": _SILENCE})
+                arranged.append({"role": "user", "content": SILENCE})
         arranged.append(message)
     if not arranged or arranged[-1]["role"] in ("system", "assistant"):
         arranged.append({"role": "user", "content": ""})
@@ -55,7 +60,7 @@ def no_results(messages: TemplateMessages) -> TemplateMessages:
 
 
 def results_in_calls(messages: TemplateMessages, mask: Mask) -> TemplateMessages:
-    """Move each result, and the answer after the results, into the message with the calls, as Gemma 4 first had them."""
+    """Move the results, and the answer after them, into the message with the calls, as Gemma 4 first had them."""
     arranged: TemplateMessages = []
     for message in messages:
         is_open = arranged and arranged[-1].get("tool_calls") and not arranged[-1]["content"]
@@ -76,6 +81,10 @@ def _response(result: dict[str, Any], mask: Mask) -> dict[str, Any]:
         if text.lstrip().startswith("{") and not has_image(text):
             return {"name": name + (label[0] if label else ""), "response": mask.value(json.loads(unmasked(text)))}
     return {"name": name, "response": content}
+
+
+def _as_parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _as_user(message: dict[str, Any]) -> dict[str, Any]:

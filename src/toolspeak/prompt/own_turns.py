@@ -2,9 +2,9 @@
 
 A template respells a turn: it adds spaces to JSON, or drops a line end. The engine would then find that the prompt no
 longer extends what it has in its cache. So the message after each turn gets a label that passes through the template,
-and the turn is looked for just before its label. It is found if it ends where a turn can, and if, apart from whitespace,
-it is what the model wrote or what the format writes for the same reasoning, text and calls. A turn from which the
-template has dropped something is therefore not found, and stays as the template has it.
+and the turn is looked for just before its label. It is found if it ends where a turn can, and if, whitespace aside, it
+is what the model wrote or what the format writes for the same reasoning, text and calls. A turn from which the template
+has dropped something is therefore not found, and stays as the template has it.
 """
 
 import re

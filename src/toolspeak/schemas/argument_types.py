@@ -41,7 +41,7 @@ class ArgumentTypes:
             options = [schemas for schemas in options if any(schemas)]
         if not options:
             return None
-        return {kind for schemas in options for shape in self.shapes.of_all(schemas) for kind in _types(shape)}
+        return {kind for schemas in options for shape in self.shapes.of_all(schemas) for kind in types_of(shape)}
 
     def fits(self, key: str, value: str) -> bool:
         """Whether any shape of the schema accepts this JSON text for the argument."""
@@ -90,7 +90,7 @@ class ArgumentTypes:
         return shape.value_schemas(key, [pattern for pattern in patterns if self._key_tests[pattern].accepts(key)])
 
 
-def _types(shape: Shape) -> set[str]:
+def types_of(shape: Shape) -> set[str]:
     kinds = set(shape.types())
     if "number" in kinds:
         kinds.add("integer")

@@ -74,7 +74,7 @@ WHOLE = {"name": "tides", "arguments": '{"harbor": "Ellery"}'}
     [
         ([piece(function=WHOLE), piece(function=WHOLE)], 2),
         ([*native(call_id="a"), *native(call_id="b")], 2),
-        ([delta for pair in zip(native(), native(index=1), strict=True) for delta in pair], 2),
+        ([delta for pair in zip(native(), native(index=1, call_id="b"), strict=True) for delta in pair], 2),
         (
             [
                 piece(index=0, id="a", function={"name": "tides", "arguments": part})

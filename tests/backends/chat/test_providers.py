@@ -171,3 +171,59 @@ def test_each_kind_of_server_is_pointed_to_its_own_option(caplog):
             assert "--engine does more" in caplog.text
         with pytest.raises(SetupError, match="pass it with --upstream"), gateway_for(url):
             pass
+
+
+def sent_to(card, route, request):
+    with gateway_over(ScriptedProvider(card)) as gateway:
+        gateway.engine.play("Hi.")
+        assert gateway.http(route, {"messages": [user()], **request}).status == 200
+        return gateway.engine.requests[0]
+
+
+K3, K2 = ({"id": name, "owned_by": "moonshot"} for name in ("kimi-k3", "kimi-k2.6"))
+KEEP_ALL = {"type": "enabled", "keep": "all"}
+CLEARS_NOTHING = {"context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}}
+
+
+@pytest.mark.parametrize(
+    ("card", "route", "asked", "sent"),
+    [
+        (K3, "/v1/chat/completions", {"reasoning_effort": "low"}, {"reasoning_effort": "low"}),
+        (K3, "/v1/messages", {"output_config": {"effort": "medium"}}, {"reasoning_effort": "high"}),
+        (K3, "/v1/messages", {"thinking": {"type": "disabled"}}, {"thinking": {"type": "disabled"}}),
+        (K2, "/v1/chat/completions", {"reasoning_effort": "low"}, {"thinking": {"type": "enabled"}}),
+        (K2, "/v1/chat/completions", {"chat_template_kwargs": {"preserve_thinking": True}}, {"thinking": KEEP_ALL}),
+        (K2, "/v1/messages", CLEARS_NOTHING, {"thinking": KEEP_ALL}),
+        (K2, "/v1/messages", CLEARS_NOTHING | {"thinking": {"type": "disabled"}}, {"thinking": {"type": "disabled"}}),
+        (
+            {"id": "a/b", "canonical_slug": "b"},
+            "/v1/messages",
+            {"output_config": {"effort": "max"}},
+            {"reasoning": {"effort": "xhigh"}},
+        ),
+    ],
+)
+def test_the_effort_and_the_wish_to_keep_reasoning_arrive(card, route, asked, sent):
+    body = sent_to(card, route, asked)
+    assert {
+        name: body[name] for name in ("thinking", "reasoning", "reasoning_effort", "context_management") if name in body
+    } == sent
+
+
+SIGNED = [{"type": "reasoning.text", "text": "Hm.", "format": "anthropic-claude-v1", "signature": "s"}]
+
+
+@pytest.mark.parametrize(
+    ("model", "replayed", "sent"),
+    [
+        ("moonshotai/kimi-k2", {"reasoning_content": "Hm."}, {"reasoning": "Hm."}),
+        ("anthropic/claude", {"reasoning": "Hm."}, {}),
+        ("anthropic/claude", {"reasoning_details": SIGNED}, {"reasoning_details": SIGNED}),
+    ],
+)
+def test_openrouter_gets_the_clients_own_reasoning_if_the_model_can_take_it(model, replayed, sent):
+    history = [user(), assistant(content="Six.", **replayed), user()]
+    message = sent_to({"id": model, "canonical_slug": model}, "/v1/chat/completions", {"messages": history})[
+        "messages"
+    ][1]
+    assert message == {"role": "assistant", "content": "Six.", **sent}

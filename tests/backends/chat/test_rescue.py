@@ -76,14 +76,12 @@ def test_a_case_reads_as_through_an_engine_in_any_pieces(case):
 
 @pytest.mark.parametrize("case", WITH_CALLS, ids=lambda case: case["id"])
 def test_a_cases_format_is_found_by_its_markers(case):
-    declared = {tool["function"]["name"] for tool in case["tools"]}
-    expected = expected_calls(case) if all(name in declared for name, _ in expected_calls(case)) else []
     try:
         calls = calls_of(played(case, map(ContentDelta, case["output"]), None))
     except ModelError:
         assert is_faulty_through_an_engine_too(case)
     else:
-        assert calls == expected
+        assert calls == expected_calls(case)
 
 
 @pytest.mark.parametrize("case", FRAMED, ids=lambda case: case["id"])
@@ -121,7 +119,7 @@ def test_a_closer_with_no_opener_makes_the_calls_before_it_drafts(gateway, strea
     [
         "Write `</think>` to close it, and </s> or <|im_end|> to end.",
         f"Like this:\n```\n{hermes_call()}\n```\nSee?",
-        hermes_call("undeclared"),
+        hermes_call("undeclared") + "\nThat is how another tool would be called.",
         '{"name": "Ellery", "tides": 2}',
         "[1] is a footnote, and 1 < 2.",
         "  ends in <tool_",

@@ -102,9 +102,14 @@ def _entry(message: dict[str, Any], index: int, tools: ToolSet, notes: list[Diag
         (text or as_text(message.get("refusal")),),
         reasoning=next(filter(None, map(_reasoning_text, sources)), ""),
         calls=tuple(_call(call) for call in (calls if isinstance(calls, list) else [calls]) if isinstance(call, dict)),
+        reasoning_details=tuple(part for part in parts_of(message.get("reasoning_details")) if _is_a_detail(part)),
         is_finished=message.get("partial") is False,
         speaker=as_text(message.get("name")) if message.get("partial") else "",
     )
+
+
+def _is_a_detail(part: dict[str, Any]) -> bool:
+    return as_text(part.get("type")).startswith("reasoning.")
 
 
 def _reasoning_text(value: Any) -> str:

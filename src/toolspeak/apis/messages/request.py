@@ -25,6 +25,7 @@ from toolspeak.json_codec import as_text
 
 # Claude Code starts its system prompt with a hash that changes, which would keep prompts from sharing a prefix.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_ALL = ("all", {"type": "all"})
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _SUMMARY = "This is a summary of the conversation so far:\n\n"
 
@@ -65,7 +66,24 @@ def read_messages(decoded: Any) -> tuple[Request, MessagesBody]:
         diagnostics=tuple(reader.notes),
         api="messages",
     )
-    return with_common_fields(request, body, decoded, config.get("effort")), body
+    request = with_common_fields(request, body, decoded, config.get("effort"))
+    return _with_context_edits(request, decoded.get("context_management")), body
+
+
+def _with_context_edits(request: Request, management: Any) -> Request:
+    """Claude Code asks for its old reasoning to be kept with an edit that clears none of it."""
+    edits = parts_of(management.get("edits")) if isinstance(management, dict) else []
+    keeping = [
+        edit for edit in edits if as_text(edit.get("type")).startswith("clear_thinking") and edit.get("keep") in _ALL
+    ]
+    if not keeping:
+        return request
+    others = {name: value for name, value in request.other_fields.items() if name != "context_management"}
+    return structs.replace(
+        request,
+        template_variables={"preserve_thinking": True, **request.template_variables},
+        other_fields=others if keeping == edits else request.other_fields,
+    )
 
 
 def _tool_choice(choice: dict[str, Any]) -> ToolChoice:

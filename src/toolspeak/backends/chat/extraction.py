@@ -7,9 +7,11 @@ markers are there is tried, and the one that reads the most calls to declared to
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
 
+from toolspeak.backends.chat.unknown_markup import start_of_unknown_call
 from toolspeak.conversation import Tool
 from toolspeak.events import CallEvent, Channel, Diagnostic, Event, Stop, TextDelta, fold
 from toolspeak.formats import FORMATS, GENERIC
@@ -32,6 +34,13 @@ class Rescued:
     findings: list[Finding] = field(default_factory=list)
     """Broken calls, and values with two readings. The text of a broken call is in neither text."""
     notes: list[Diagnostic] = field(default_factory=list)
+    is_plain: bool = False
+    """The upstream's text had no markup, and so every character of it is to be delivered."""
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where its calls begin, whole or faulty."""
+        return [*(event.offset for event in self.calls), *(finding.offset for finding in self.findings)]
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Rescue:
         if content.strip():
             rescued = self._best(content, stop, "content", may_have_opened=not reasoning)
             rescued.reasoning = reasoning + rescued.reasoning
+            if stop == "eos" and not (rescued.calls or rescued.findings or has_native_calls):
+                self._take_out_unknown_call(rescued)
         elif has_native_calls:
             return Rescued(reasoning, "")  # So any call in the reasoning was a draft.
         else:
@@ -52,6 +63,15 @@ class Rescue:
         drafts = [event for event in rescued.calls if event.channel == "reasoning" and has_native_calls]
         # At the limit nothing runs that is not in the content.
         return self.read(reasoning, content, "length", False) if drafts else rescued
+
+    def _take_out_unknown_call(self, rescued: Rescued) -> None:
+        if not self.bare_calls or any(note.kind == "quoted-call" for note in rescued.notes):
+            return
+        if (start := start_of_unknown_call(rescued.content, (tool.name for tool in self.tools))) is not None:
+            reason = "its markup cannot be read"
+            rescued.notes.append(Diagnostic("broken-call", reason, rescued.content[start:]))
+            rescued.findings.append(review.broken_call(reason, start))
+            rescued.content = rescued.content[:start]
 
     def _best(self, text: str, stop: Stop, channel: Channel, may_have_opened: bool) -> Rescued:
         def parsed(format: Format, tools: Sequence[Tool], may_reopen: bool = may_have_opened) -> Rescued:
@@ -71,9 +91,9 @@ class Rescue:
         quoted = {note.offset: note for reading in readings for note in reading.notes if note.kind == "quoted-call"}
         # One format's call may stand inside another's wrapper, and only that format sees where the quotation began.
         spans = [range(start + 1, start + len(note.text)) for start, note in quoted.items() if start is not None]
-        meant = (each for each in readings if not any(call.offset in span for call in each.calls for span in spans))
-        best = max(meant, key=self._merit, default=None)
-        if best and self._merit(best)[0]:
+        meant = (each for each in readings if not any(offset in span for offset in each.offsets for span in spans))
+        best = max(meant, key=partial(self._merit, text), default=None)
+        if best and self._merit(text, best)[0]:
             return best
         format = _by_its_reasoning(text)
         # A quoted call may hold a code fence of its own. Only its format's reader then knows which closers are quoted.
@@ -92,13 +112,18 @@ class Rescue:
             if format is not GENERIC and (may_be_bare or any(sign in text for sign in signs)):
                 yield format
 
-    def _merit(self, reading: Rescued) -> tuple[bool, int, int, int, int]:
-        """The first is whether this reading counts at all."""
+    def _merit(self, text: str, reading: Rescued) -> tuple[bool, int, int, int, int]:
+        """The first is whether this reading counts at all.
+
+        It does if it is of declared tools, or if the turn ends in the format's own markup, whatever that names.
+        """
         by_name = {tool.name: tool for tool in self.tools}
         names = [event.call.name for event in reading.calls]
         faulty = [note.text[:300] for note in reading.notes if note.kind in ("broken-call", "cut-call")]
         names_a_tool = any(name in text for name in by_name for text in faulty)
-        counts = all(name in by_name for name in names) and (bool(names) or names_a_tool)
+        is_declared = all(name in by_name for name in names) and (bool(names) or names_a_tool)
+        has_an_opener = any(opener in text for opener in reading.format.markup.openers)
+        counts = is_declared or (has_an_opener and bool(names or reading.findings) and _ends_in_a_call(text, reading))
         repairs = sum(note.kind == "repair" for note in reading.notes)
         return counts, len(names), repairs - len(reading.notes), -len(reading.content.strip()), -repairs
 
@@ -107,6 +132,13 @@ class Rescue:
     ) -> tuple[StreamParser, list[Event]]:
         parser = StreamParser(format, tools, starts_in, self.bare_calls, self.confirmed, is_from_upstream=True)
         return parser, [event for event in (*parser.feed(text), *parser.finish(stop)) if isinstance(event, Event)]
+
+
+def _ends_in_a_call(text: str, reading: Rescued) -> bool:
+    markup = reading.format.markup
+    ends = (*markup.closers, *markup.turn_ends, *([] if markup.call.end else "}])"))
+    is_framed = isinstance(turn := reading.format.turn, Blocks) and text.rstrip().endswith(turn.framing)
+    return is_framed or text.rstrip().endswith(ends)
 
 
 def _by_its_reasoning(text: str) -> Format:
@@ -125,7 +157,7 @@ def _by_its_reasoning(text: str) -> Format:
 def _lone_closer(text: str, format: Format, parser: StreamParser, events: list[Event]) -> int | None:
     """Find a closer that shows that the upstream's prompt had opened the reasoning."""
     block = format.reasoning
-    if parser.reasoning_end is not None or block.answer_opener or _is_json(text):
+    if parser.reasoning_end is not None or block.answer_opener or is_json(text):
         return None
     # The closer also ends a drafted call that the model left unfinished.
     faulty = (event for event in events if isinstance(event, Diagnostic) and event.kind in ("broken-call", "cut-call"))
@@ -133,7 +165,7 @@ def _lone_closer(text: str, format: Format, parser: StreamParser, events: list[E
     return min([*in_drafts, *([] if parser.lone_closer is None else [parser.lone_closer])], default=None)
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     try:
         msgspec.json.decode(text, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):

@@ -6,6 +6,7 @@ from toolspeak.backends.chat.protocol import Json
 from toolspeak.backends.chat.providers import THINKING_FIELDS, ProviderProfile
 from toolspeak.conversation import Request, Thinking
 from toolspeak.errors import RequestError
+from toolspeak.prompt.thinking import wants_old_reasoning
 from toolspeak.turns.settings import TurnSettings
 
 LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
@@ -25,8 +26,6 @@ def output_limit(request: Request, settings: TurnSettings) -> int | None:
 
 
 def fields_of(request: Request, settings: TurnSettings, provider: ProviderProfile) -> RequestFields:
-    if request.reporting.logprobs is not None:
-        raise RequestError("logprobs are not passed on from an upstream, whose text toolspeak may have to take apart")
     if request.reporting.token_ids:
         raise RequestError("return_token_ids cannot be exact over an upstream, which makes the prompt; use --engine")
     needed, optional = _as_spelled(request, provider) if request.chat_fields else _translated(request)
@@ -42,6 +41,9 @@ def fields_of(request: Request, settings: TurnSettings, provider: ProviderProfil
     # For an unknown provider, a Chat client's own thinking fields are more likely to be right than our guess.
     if thinking != Thinking() and (provider.knows_thinking or needed.keys().isdisjoint(THINKING_FIELDS)):
         optional |= provider.spell_thinking(thinking, variables)
+    if provider.keeps_reasoning_by_switch and wants_old_reasoning(variables) and thinking.enabled is not False:
+        switch = needed if "thinking" in needed else optional
+        switch["thinking"] = {"type": "enabled", **switch.get("thinking", {}), "keep": "all"}
     optional |= {"stream_options": {"include_usage": True}, **_tool_choice(request)}
     return RequestFields(needed, {name: value for name, value in optional.items() if name not in needed})
 
@@ -56,6 +58,8 @@ def _as_spelled(request: Request, provider: ProviderProfile) -> tuple[Json, Json
 
 def _translated(request: Request) -> tuple[Json, Json]:
     needed: Json = {"grammar": request.answer_grammar} if request.answer_grammar else {}
+    if (alternatives := request.reporting.logprobs) is not None:
+        needed |= {"logprobs": True, "top_logprobs": alternatives}
     if wanted := request.answer_format:
         schema = {"json_schema": {"name": "answer", "schema": wanted.schema, "strict": wanted.strict}}
         is_any_object = wanted.schema == {"type": "object"}

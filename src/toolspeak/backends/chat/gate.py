@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from toolspeak.backends.chat.unknown_markup import OPENER, UNFINISHED_OPENER
 from toolspeak.events import Channel, ContentDelta, ReasoningDelta, TextDelta
 from toolspeak.formats.description import Format
 from toolspeak.parsing.markdown import Markdown
@@ -18,8 +19,8 @@ _MAY_BECOME_ONE = re.compile(r"(`{1,2}|```\w{0,12}\s{0,12}|<(t(o(o(ls?)?)?)?)?)\
 
 
 class MarkerIndex:
-    def __init__(self, formats: Sequence[Format]) -> None:
-        calls = {call.opener for format in formats for call in format.markup.unmarked_calls}
+    def __init__(self, formats: Sequence[Format], bare_calls: bool) -> None:
+        calls = {call.opener for format in formats for call in format.markup.unmarked_calls if bare_calls}
         self.unmarked = (*calls, *(f"{word}\n" for format in formats if (word := format.reasoning.bare_opener)))
         """The words that may begin a message in place of a call's or a thought's opener, whose token is missing."""
         marked = (text for format in formats for text in (*format.markers, *format.markup.call.markers) if text)
@@ -28,7 +29,7 @@ class MarkerIndex:
         self._first_character = re.compile(f"[{re.escape(''.join({text[0] for text in texts}))}]")
         # A marker may begin with a letter, so one character alone would send much of any prose the slow way.
         pairs = sorted({re.escape(text[:2]) for text in texts})
-        self.possible_start = re.compile("|".join([*pairs, rf"{self._first_character.pattern}\Z"]))
+        self.possible_start = re.compile("|".join(["<", *pairs, rf"{self._first_character.pattern}\Z"]))
         self.blocks = {format.reasoning.opener: format.reasoning for format in formats}
         self._beginnings = {text[:length] for text in texts for length in range(1, len(text))}
         self._longest = max(map(len, texts))
@@ -74,7 +75,12 @@ class Gate:
         if self._is_at_start and not self._read_start():
             return []
         text, found = self._waiting, self._markers.any.search(self._waiting)
-        end = found.start() if found else self._markers.unfinished_from(text)
+        end = self._markers.unfinished_from(text)
+        if self._bare_calls and not self._block:
+            unknown, begun = OPENER.search(text), UNFINISHED_OPENER.search(text[-80:])
+            found = unknown if unknown and not (found and found.start() <= unknown.start()) else found
+            end = min(end, len(text) - len(begun[0])) if begun else end
+        end = found.start() if found else end
         passed, self._waiting = self._as_text(text[:end]), text[end:]
         if not found:
             return passed

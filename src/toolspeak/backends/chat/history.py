@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from toolspeak.backends.chat.protocol import REASONING_FIELDS, Json
-from toolspeak.backends.chat.providers import Quirks
+from toolspeak.backends.chat.providers import Quirks, UpstreamProfile
 from toolspeak.conversation import ChatMessage, ContentPart, Image, LoadedTools, OwnCall, UnusableImage
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.parsing.calls import BrokenCallError
@@ -22,9 +22,10 @@ _SIGNED_FORMATS = ("anthropic", "google-gemini")
 class HistoryWriter:
     """Writes the messages of one request."""
 
-    def __init__(self, quirks: Quirks, is_kimi: bool, notes: list[Diagnostic]) -> None:
+    def __init__(self, quirks: Quirks, model: UpstreamProfile, notes: list[Diagnostic]) -> None:
         self._quirks = quirks
-        self._is_kimi = is_kimi
+        self._is_kimi = model.is_kimi
+        self._takes_details = model.provider.takes_reasoning_details
         self._notes = notes
         self._numbers = count()
         self._kimi_ids: set[str] = set()
@@ -59,6 +60,8 @@ class HistoryWriter:
         message = {"role": "assistant", "content": entry.text, **entry.own_fields}
         if not entry.own_fields and entry.reasoning and quirks.reasoning_field:
             message[quirks.reasoning_field] = entry.reasoning
+        if not entry.own_fields and entry.reasoning_details and self._takes_details:
+            message["reasoning_details"] = entry.reasoning_details
         if "reasoning_details" in message:
             self._settle_details(message)
         if quirks.needs_reasoning and not message.get("reasoning_content"):

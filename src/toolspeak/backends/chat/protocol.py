@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from toolspeak.conversation import Timings, Usage
-from toolspeak.errors import EngineError, RequestError
+from toolspeak.conversation import IMPOSSIBLE, Timings, TokenScore, Usage
+from toolspeak.errors import ContextOverflowError, EngineError, RequestError, ToolspeakError
 from toolspeak.events import Stop, TextDelta
 
 Json = dict[str, Any]
@@ -14,12 +14,23 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 """The names under which providers put the reasoning in a message."""
 
 
-class UpstreamRefusedError(RequestError):
-    """The upstream found fault with the request, perhaps with a part that toolspeak added."""
+class RefusalError(ToolspeakError):
+    """An error with which the upstream may be objecting to something that toolspeak is free to change."""
 
-    def __init__(self, message: str, said: str) -> None:
-        super().__init__(message)
-        self.said = said
+    said = ""
+    """The upstream's own words."""
+
+
+class UpstreamRefusedError(RequestError, RefusalError):
+    """The upstream found fault with the request."""
+
+
+class UpstreamOverflowError(ContextOverflowError, RefusalError):
+    """The prompt and the output limit together do not fit the context."""
+
+
+class TemplateFailedError(EngineError, RefusalError):
+    """The upstream's chat template raised, which some servers report as a fault of their own."""
 
 
 class UnreadableCallError(EngineError):
@@ -55,9 +66,36 @@ class UsageReport(Struct, frozen=True):
 
 class Stopped(Struct, frozen=True):
     stop: Stop
+    reason: str = "stop"
+    """The upstream's finish reason. This is empty if the stream ended without one."""
+    may_be_a_stop_string: bool = True
+    """This is false if the upstream has said that no stop string ended the turn."""
 
 
-ChatOutput = TextDelta | CallFragment | MessageFields | UsageReport | Stopped
+class Scores(Struct, frozen=True):
+    """The logprobs of the tokens that follow."""
+
+    scores: tuple[TokenScore, ...]
+
+
+class ScoredToken(Struct):
+    """One token's logprob, as OpenAI's API and Ollama's both write it."""
+
+    token: str = ""
+    logprob: float | None = None
+    bytes: tuple[int, ...] | None = None
+    top_logprobs: "list[ScoredToken] | None" = None
+
+    @property
+    def score(self) -> TokenScore:
+        others = tuple(other.score for other in self.top_logprobs or ())
+        return TokenScore(self.token, IMPOSSIBLE if self.logprob is None else self.logprob, self.bytes, others)
+
+
+CONTEXT_IS_FULL = "model_context_window_exceeded"
+"""The finish reason with which z.ai reports a full context."""
+
+ChatOutput = TextDelta | Scores | CallFragment | MessageFields | UsageReport | Stopped
 
 
 class Upstream(Protocol):

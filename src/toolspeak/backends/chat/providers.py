@@ -1,12 +1,15 @@
 """Everything that is particular to one provider, as one table. No other module knows a provider by name."""
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from toolspeak.backends.chat.protocol import Json
 from toolspeak.conversation import Thinking
 from toolspeak.formats.description import Format
 from toolspeak.journal.record import Author
+from toolspeak.prompt.images import MAX_IMAGES
 
 THINKING_FIELDS = ("thinking", "enable_thinking", "reasoning", "reasoning_effort")
 """The fields in which Chat clients ask for thinking."""
@@ -24,6 +27,11 @@ class Quirks:
     """That field must not be empty."""
     refused: frozenset[tuple[str, str]] = frozenset()
     """The fields that toolspeak added and the upstream refused, each with the `repr` of its value."""
+    layout: int = 0
+    """Which of the `LAYOUTS` in `toolspeak.backends.chat.request` its messages must have."""
+    most_images: int = MAX_IMAGES
+    most_output: int | None = None
+    """The highest output limit that it accepts, if it has refused a higher one."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,10 @@ class ProviderProfile:
     knows_thinking: bool = True
     """If this is false, a Chat client's own thinking fields are trusted, and none are added to them."""
     takes_reasoning_budget: bool = False
+    takes_reasoning_details: bool = False
+    """A client's own `reasoning_details` are sent, for a message that the journal does not have."""
+    keeps_reasoning_by_switch: bool = False
+    """The model sees its earlier reasoning only if `thinking.keep` asks for that."""
     prefill_fields: Mapping[str, bool] = field(default_factory=dict)
     """What marks the last assistant message as one that the model is to continue."""
     quirks: Quirks = field(default_factory=Quirks)
@@ -48,6 +60,8 @@ class ProviderProfile:
     """The provider is recognised by one of these, in its host name or in a model's `owned_by`."""
     listing_key: str = ""
     """A key that only this provider has in the entries of its model list."""
+    for_models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The fields of this profile that differ for the models whose ids match a regular expression."""
 
 
 def _is_on(thinking: Thinking) -> bool:
@@ -72,10 +86,15 @@ def _as_switch_and_effort(thinking: Thinking, variables: Json) -> Json:
     return fields
 
 
+def _as_effort_or_switch(thinking: Thinking, variables: Json) -> Json:
+    fields = _as_switch_and_effort(thinking, variables)
+    return {"reasoning_effort": fields["reasoning_effort"]} if "reasoning_effort" in fields else fields
+
+
 def _as_reasoning_object(thinking: Thinking, _: Json) -> Json:
     if thinking.budget and _is_on(thinking):
         return {"reasoning": {"max_tokens": thinking.budget}}
-    effort = _usual_effort(thinking)
+    effort = "xhigh" if thinking.effort == "max" and _is_on(thinking) else _usual_effort(thinking)
     return {"reasoning": {"effort": effort} if effort else {"enabled": _is_on(thinking)}}
 
 
@@ -105,7 +124,10 @@ OPENROUTER = ProviderProfile(
     _as_reasoning_object,
     own_thinking_object="reasoning",
     takes_reasoning_budget=True,
-    quirks=Quirks(reasoning_field=None),
+    takes_reasoning_details=True,
+    quirks=Quirks(reasoning_field="reasoning"),
+    # Anthropic's models refuse reasoning that has no signature.
+    for_models={"anthropic|claude": {"quirks": Quirks(reasoning_field=None)}},
     names=("openrouter",),
     listing_key="canonical_slug",
 )
@@ -117,7 +139,9 @@ DEEPSEEK = ProviderProfile(
     names=("deepseek",),
 )
 MOONSHOT = ProviderProfile(
-    _as_switch,  # Moonshot refuses an effort beside the switch.
+    _as_switch,  # K2.5 and K2.6 refuse an effort beside the switch.
+    for_models={r"\bk3": {"spell_thinking": _as_effort_or_switch}},
+    keeps_reasoning_by_switch=True,
     own_thinking_object="thinking",
     prefill_fields={"partial": True},
     quirks=Quirks(needs_reasoning=True, needs_words=True),
@@ -138,7 +162,8 @@ def provider_of(host: str, card: Json) -> ProviderProfile:
     words = [*host.split("."), owner] if "/" not in card.get("id", "") else host.split(".")
     for profile in _HOSTED:
         if (profile.listing_key and profile.listing_key in card) or any(name in words for name in profile.names):
-            return profile
+            own = (fields for ids, fields in profile.for_models.items() if re.search(ids, card.get("id", ""), re.I))
+            return replace(profile, **next(own, {}))
     return OTHER
 
 

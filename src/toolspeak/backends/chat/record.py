@@ -24,7 +24,7 @@ def details_of(
     sampling: dict[str, Setting],
 ) -> Details:
     response, text = attempts[-1].response, attempts[-1].text
-    has_native_calls = any(attempt.response.calls for attempt in attempts)
+    has_native_calls = any(attempt.response.calls.all for attempt in attempts)
     format = GENERIC if has_native_calls else text.format if text else model.format or GENERIC
     *earlier, last = [_as_one_text(attempt.response, format) for attempt in attempts]
     has_lone_closer = text and text.starts_in == "reasoning" and not response.reasoning
@@ -50,9 +50,9 @@ def sampling_of(fields: RequestFields, request: Request) -> dict[str, Setting]:
 def _as_one_text(response: ChatResponse, format: Format) -> str:
     """Put the parts of an answer back into this format's markup, for people to read and for saved cases."""
     block, reasoning, content = format.reasoning, "".join(response.reasoning), "".join(response.content)
-    closer = block.closing if content or response.calls else ""
+    closer = block.closing if content or response.calls.all else ""
     calls = (
         f'<tool_call>\n{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}\n</tool_call>'
-        for call in response.calls
+        for call in response.calls.all
     )
     return (reasoning and block.opener + reasoning + closer) + content + "\n".join(calls)

@@ -1,21 +1,10 @@
 """Puts the pieces of an upstream's answer together into one message."""
 
-from dataclasses import dataclass, field
-
-from toolspeak.backends.chat.protocol import CallFragment, ChatOutput, Json, MessageFields, Stopped, UsageReport
-from toolspeak.conversation import Timings, Usage
+from toolspeak.backends.chat.native_calls import NativeCalls
+from toolspeak.backends.chat.protocol import CallFragment, ChatOutput, Json, MessageFields, Scores, Stopped, UsageReport
+from toolspeak.conversation import Timings, TokenScore, Usage
 from toolspeak.events import ContentDelta, ReasoningDelta, Stop
 from toolspeak.json_codec import as_text
-
-
-@dataclass
-class NativeCall:
-    """A call that the upstream parsed itself. Nothing in it has been checked."""
-
-    id: str = ""
-    name: str = ""
-    arguments: str = ""
-    fields: Json = field(default_factory=dict)
 
 
 class ChatResponse:
@@ -24,20 +13,24 @@ class ChatResponse:
     def __init__(self) -> None:
         self.reasoning: list[str] = []
         self.content: list[str] = []
-        self.calls: list[NativeCall] = []
+        self.calls = NativeCalls()
+        self.scores: list[TokenScore] = []
         self.fields: Json = {}
         """The rest of the message, which is sent back as it is."""
         self.reasoning_field = ""
-        self.stop: Stop | None = None
+        self.ending: Stopped | None = None
         self.knows_cache = False
         self.timings: Timings = {}
         self._reported_usage: Usage | None = None
         self._call_fragments = 0
-        self._calls_by_index: dict[int | None, NativeCall] = {}
+
+    @property
+    def stop(self) -> Stop | None:
+        return self.ending.stop if self.ending else None
 
     @property
     def has_tokens(self) -> bool:
-        return bool(self.reasoning or self.content or self.calls)
+        return bool(self.reasoning or self.content or self.calls.all)
 
     @property
     def usage(self) -> Usage:
@@ -51,7 +44,10 @@ class ChatResponse:
             case ReasoningDelta():
                 self.reasoning.append(piece.text)
             case CallFragment():
-                self._add_to_calls(piece)
+                self.calls.add(piece)
+                self._call_fragments += 1
+            case Scores():
+                self.scores += piece.scores
             case MessageFields():
                 self.reasoning_field = piece.reasoning_field or self.reasoning_field
                 self._add_fields(piece.fields)
@@ -60,22 +56,7 @@ class ChatResponse:
                 if piece.usage:
                     self._reported_usage, self.knows_cache = piece.usage, piece.knows_cache
             case Stopped():
-                self.stop = piece.stop
-
-    def _add_to_calls(self, piece: CallFragment) -> None:
-        """Some providers give no index, or the same index to all calls. Some repeat the id and name in each piece."""
-        call = None if piece.is_whole else self._calls_by_index.get(piece.index)
-        has_another_id = call and piece.id and call.id and piece.id != call.id
-        begins_anew = call and call.arguments.rstrip().endswith("}") and piece.arguments.startswith("{")
-        if not call or (piece.name and (has_another_id or (begins_anew and not piece.id))):
-            call = self._calls_by_index[piece.index] = NativeCall()
-            self.calls.append(call)
-        call.id = call.id or piece.id
-        if piece.name:
-            call.name = piece.name if piece.name.startswith(call.name) else call.name + piece.name
-        call.arguments += piece.arguments
-        call.fields |= piece.fields
-        self._call_fragments += 1
+                self.ending = piece
 
     def _add_fields(self, fields: Json) -> None:
         for name, value in fields.items():

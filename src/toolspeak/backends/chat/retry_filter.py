@@ -45,9 +45,11 @@ class RetryFilter:
         if earlier := self._earlier[ContentDelta]:
             # Text before a call only announces the call, and an earlier attempt has done that already.
             content = _unless_said(earlier, content, "" if has_calls else _BETWEEN + content.lstrip())
-        elif not content_sent and text.reasoning:
+        elif not content_sent and text.reasoning and not text.is_plain:
             content = content.lstrip("\n")
-        pieces: list[TextDelta] = [ReasoningDelta(reasoning)] if reasoning.strip() else []
+        pieces: list[TextDelta] = (
+            [ReasoningDelta(reasoning)] if (reasoning if text.is_plain else reasoning.strip()) else []
+        )
         if content.strip() or (content and content_sent and not has_calls):
             pieces.append(ContentDelta(content))
         self.sent += pieces

@@ -13,22 +13,24 @@ from msgspec import structs
 from toolspeak.backends.chat.attempt import ChatAttempt
 from toolspeak.backends.chat.extraction import Rescue
 from toolspeak.backends.chat.fields import output_limit
+from toolspeak.backends.chat.logprobs import ScoreRelay
 from toolspeak.backends.chat.protocol import (
+    CONTEXT_IS_FULL,
     ChatOutput,
     Json,
+    RefusalError,
     Stopped,
     UnreadableCallError,
     Upstream,
-    UpstreamRefusedError,
     UsageReport,
 )
 from toolspeak.backends.chat.providers import Quirks, UpstreamProfile
 from toolspeak.backends.chat.record import details_of, sampling_of
 from toolspeak.backends.chat.request import ChatRequestBuilder
 from toolspeak.backends.chat.retry_filter import RetryFilter
-from toolspeak.conversation import ChatMessage, Finished, Planned, ReplyEvent, Request, Usage
+from toolspeak.conversation import ChatMessage, Finished, Planned, ReplyEvent, Request, TokenScore, Usage
 from toolspeak.errors import ToolspeakError
-from toolspeak.events import CallEvent, Diagnostic, Stop, fold
+from toolspeak.events import CallEvent, Diagnostic, Stop, TextDelta, fold
 from toolspeak.journal.record import WrittenTurn
 from toolspeak.turns import repetition
 from toolspeak.turns.loop_guard import LoopGuard
@@ -61,6 +63,7 @@ class ChatTurn:
         self._remember = remember
         self._budget = RetryBudget(settings.retries)
         self._retry_filter = RetryFilter()
+        self._scores = None if request.reporting.logprobs is None else ScoreRelay()
         self._diagnostics = repetition.repeated_calls(request.history)
         tools = request.recognized_tools
         self._rescue = Rescue(
@@ -84,7 +87,7 @@ class ChatTurn:
     @property
     def progress(self) -> TurnProgress:
         response, usage = self._attempt.response, self._paid_usage
-        is_in_a_call = response.calls or any(note.kind == "cut-call" for note in self._diagnostics)
+        is_in_a_call = response.calls.all or any(note.kind == "cut-call" for note in self._diagnostics)
         # An upstream does not say whether it stopped at our limit or at one of its own.
         is_at_our_limit = self._limit is not None and usage.completion_tokens >= self._limit * 0.9
         temperature = sampling_of(self._builder.fields, self.request).get("temperature")
@@ -114,6 +117,7 @@ class ChatTurn:
             self._earlier_attempts.append(self._attempt)
             self._attempt, self._has_output = self._new_attempt(), False
             self._retry_filter.next_attempt()
+            self._scores = self._scores and ScoreRelay()
             self.is_listening = True
         return self._builder.body(self._added_history, self._paid_usage.completion_tokens)
 
@@ -125,12 +129,13 @@ class ChatTurn:
         self.is_listening = self._attempt.is_listening
         if not self._first_token_at and self._attempt.response.has_tokens:
             self._first_token_at = time.time()
-        return self._retry_filter.live(passed) if self.request.reporting.stream else ()
+        live = self._retry_filter.live(passed) if self.request.reporting.stream else ()
+        return self._scores.scored(live, self._attempt.response.scores) if self._scores else live
 
     def recover(self, error: ToolspeakError) -> None:
         if isinstance(error, UnreadableCallError):
             self._attempt.end_on_an_unreadable_call(str(error))
-        elif self._has_output or not (isinstance(error, UpstreamRefusedError) and self._builder.adapt_to(error)):
+        elif self._has_output or not (isinstance(error, RefusalError) and self._builder.adapt_to(error)):
             raise error
 
     def end_attempt(self) -> Sequence[ReplyEvent]:
@@ -147,6 +152,7 @@ class ChatTurn:
         has_had_enough = attempt.runaway and self._earlier_attempts and self._retry_filter.has_sent_content
         rest = [] if has_had_enough else self._retry_filter.rest(attempt.text, bool(self._calls))
         message = fold([*self._retry_filter.sent, *self._calls], self._stop)
+        rest, scores = self._with_scores(rest, message.content)
         # Agents judge by `prompt_tokens` when to compact, so they are told the size of their own prompt, once.
         each = [attempt.response.usage for attempt in (*self._earlier_attempts, attempt)]
         first = next((usage for usage in each if usage.prompt_tokens), paid)  # An attempt that was hung up on has none.
@@ -158,6 +164,8 @@ class ChatTurn:
             structs.replace(message, diagnostics=self._all_diagnostics),
             usage,
             timings=timings,
+            scores=scores,
+            is_context_full=attempt.response.ending is not None and attempt.response.ending.reason == CONTEXT_IS_FULL,
             is_runaway=bool(attempt.runaway),
         )
         return [*rest, *self._calls, self._finished]
@@ -184,6 +192,21 @@ class ChatTurn:
     @property
     def _all_diagnostics(self) -> list[Diagnostic]:
         return [*self._builder.notes, *self._diagnostics]
+
+    def _with_scores(
+        self, rest: list[TextDelta], content: str
+    ) -> tuple[list[TextDelta], tuple[TokenScore, ...] | None]:
+        """Return the last deltas with their logprobs, and all the turn's logprobs."""
+        response = self._attempt.response
+        if not (self._scores and response.scores):
+            return rest, None
+        if content != "".join(response.content):
+            message = "left out the upstream's logprobs, or the rest of them, since its text had to be changed"
+            self._diagnostics.append(Diagnostic("field-ignored", message))
+            return rest, None
+        rest = self._scores.scored(rest, response.scores)
+        # Only Chat has a place for scores that come with no text.
+        return rest + (self._scores.rest(response.scores) if self.request.chat_fields else []), tuple(response.scores)
 
     def _new_attempt(self) -> ChatAttempt:
         has_looped = any(attempt.runaway for attempt in self._earlier_attempts)

@@ -11,8 +11,6 @@ from toolspeak.conversation import Image, PromptProgress, Sampling, Thinking, Ti
 from toolspeak.errors import ContextOverflowError, EngineError, EngineUnavailableError
 from toolspeak.events import Stop
 
-IMPOSSIBLE = -9999.0
-"""The logprob that stands for minus infinity, which JSON lacks."""
 GrammarLanguage = Literal["gbnf", "structural_tag"]
 
 

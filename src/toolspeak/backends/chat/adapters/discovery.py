@@ -42,7 +42,7 @@ class ModelLister:
         """The capabilities of Ollama's models, by each model's digest."""
 
     def unlisted(self, name: str) -> ListedModel:
-        return ListedModel(name, OLLAMA if self._is_ollama else self._provider({}))
+        return ListedModel(name, OLLAMA if self._is_ollama else self._provider({"id": name}))
 
     async def models(self) -> list[ListedModel]:
         """List the upstream's models. The list is empty if the upstream has no route for it."""

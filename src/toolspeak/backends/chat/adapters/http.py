@@ -9,7 +9,14 @@ from typing import Any
 
 from yarl import URL
 
-from toolspeak.backends.chat.protocol import UnreadableCallError, UpstreamRefusedError
+from toolspeak.backends.chat.protocol import (
+    RefusalError,
+    TemplateFailedError,
+    UnreadableCallError,
+    UpstreamOverflowError,
+    UpstreamRefusedError,
+)
+from toolspeak.backends.chat.refusals import ABOUT_THE_ORDER
 from toolspeak.backends.overflow import overflow_in
 from toolspeak.backends.transport import Transport
 from toolspeak.errors import (
@@ -35,6 +42,10 @@ _ERRORS: dict[int, type[ToolspeakError]] = {
     529: EngineUnavailableError,
 }
 _UNREADABLE_CALL = re.compile(r"(?i)error parsing tool call|tool_use_failed|failed to parse (tool call|input at)")
+_PARSER_FAILED = re.compile(
+    r"(?i)XML syntax error|expected element type|failed to parse (XML|JSON)|tool call parsing failed"
+)
+"""These are Ollama's words for a call that it cannot read. With a status of 400 they would be about the request."""
 
 
 def upstream_transport(url: str, key: str | None, idle_timeout: float) -> Transport:
@@ -55,13 +66,21 @@ def _read_error(upstream: str, status: int, message: str, fields: Mapping[str, A
         message += f": {str(metadata['raw'])[:500]}"
     if status == 200:
         status = code if isinstance(code := fields.get("code"), int) else 500
-    if status != 429 and (overflow := overflow_in(message, fields)):
-        return overflow
-    if status == 401:
-        return UpstreamKeyError(f"{upstream} refused the gateway's key; pass the right one with --upstream-key")
     said = f"{upstream} answered {status}: {message}"
-    if _UNREADABLE_CALL.search(f"{fields.get('code')} {message}"):
+    refusal: RefusalError
+    if status != 429 and (overflow := overflow_in(message, fields)):
+        refusal = UpstreamOverflowError(overflow.tokens, overflow.limit)
+    elif status == 401:
+        return UpstreamKeyError(f"{upstream} refused the gateway's key; pass the right one with --upstream-key")
+    elif _UNREADABLE_CALL.search(f"{fields.get('code')} {message}") or (
+        status == 500 and _PARSER_FAILED.search(message)
+    ):
         return UnreadableCallError(message)
-    if status in (400, 422):
-        return UpstreamRefusedError(said, f"{message} {fields.get('param') or ''}")
-    return _ERRORS.get(status, EngineError)(said)
+    elif status in (400, 422):
+        refusal = UpstreamRefusedError(said)
+    elif status == 500 and ABOUT_THE_ORDER.search(message):
+        refusal = TemplateFailedError(said)
+    else:
+        return _ERRORS.get(status, EngineError)(said)
+    refusal.said = f"{message} {fields.get('param') or ''}"
+    return refusal

@@ -7,7 +7,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolspeak.backends.chat.protocol import CallFragment, ChatOutput, Json, MessageFields, Stopped, UsageReport
+from toolspeak.backends.chat.adapters.ollama_tools import as_ollama_keeps_it
+from toolspeak.backends.chat.protocol import (
+    CallFragment,
+    ChatOutput,
+    Json,
+    MessageFields,
+    ScoredToken,
+    Scores,
+    Stopped,
+    UsageReport,
+)
 from toolspeak.backends.transport import Transport
 from toolspeak.conversation import Usage, read_answer_format
 from toolspeak.errors import ContextOverflowError, ToolspeakError
@@ -22,7 +32,7 @@ _OPTIONS = {
     "max_completion_tokens": "num_predict",
 }
 _OTHERWISE_SERVED = (
-    *("options", "keep_alive", "think", "response_format"),
+    *("options", "keep_alive", "think", "response_format", "logprobs", "top_logprobs"),
     *("tool_choice", "parallel_tool_calls", "stream_options", "user", "metadata", "store", "prompt_cache_key"),
 )
 
@@ -49,6 +59,7 @@ class _Line(Struct, gc=False):
     done_reason: str = ""
     prompt_eval_count: int = 0
     eval_count: int = 0
+    logprobs: list[ScoredToken] | None = None
     error: Any = None
 
 
@@ -122,11 +133,11 @@ class Ollama:
         native = {
             "model": body["model"],
             "messages": _messages(body["messages"]),
-            "tools": tools,
+            "tools": tools and list(map(as_ollama_keeps_it, tools)),
             "options": options,
             "format": wanted and wanted.schema,
             "think": body.get("think") if "thinking" in self._capabilities else None,
-            "keep_alive": body.get("keep_alive"),
+            **{name: body.get(name) for name in ("keep_alive", "logprobs", "top_logprobs")},
             "truncate": False,
             "shift": False,
         }
@@ -135,13 +146,14 @@ class Ollama:
 
 def _read(line: _Line) -> list[ChatOutput]:
     message, pieces = line.message or _Message(), list[ChatOutput]()
+    if line.logprobs:
+        pieces.append(Scores(tuple(token.score for token in line.logprobs)))
     if message.thinking:
         pieces += MessageFields(reasoning_field="reasoning_content"), ReasoningDelta(message.thinking)
     if message.content:
         pieces.append(ContentDelta(message.content))
     for call in message.tool_calls or ():
         arguments = bytes(call.function.arguments).decode(errors="replace")
-        arguments = "" if arguments == "null" else arguments
         pieces.append(CallFragment(id=call.id, name=call.function.name, arguments=arguments, is_whole=True))
     if line.done:
         pieces.append(UsageReport(Usage(line.prompt_eval_count, 0, line.eval_count)))

@@ -8,15 +8,18 @@ import msgspec
 from msgspec import Struct
 
 from toolspeak.backends.chat.protocol import (
+    CONTEXT_IS_FULL,
     REASONING_FIELDS,
     CallFragment,
     ChatOutput,
     Json,
     MessageFields,
+    ScoredToken,
+    Scores,
     Stopped,
     UsageReport,
 )
-from toolspeak.backends.transport import DONE, Transport
+from toolspeak.backends.transport import DONE, PROGRESS, Transport
 from toolspeak.conversation import Usage
 from toolspeak.errors import EngineError, ForbiddenError
 from toolspeak.events import ContentDelta, ReasoningDelta
@@ -42,8 +45,16 @@ class _Usage(Struct):
     """This is Moonshot's name for the cached tokens."""
 
 
+class _Logprobs(Struct):
+    content: list[ScoredToken] | None = None
+
+
 class _Choice(Struct, gc=False):
     delta: Json | None = None
+    logprobs: _Logprobs | None = None
+    stop_reason: Any = ""
+    matched_stop: Any = ""
+    """vLLM and SGLang name the stop string that fired in these fields. If none did, they put a token or null there."""
     finish_reason: str | None = None
     usage: _Usage | None = None
     """Moonshot reports the usage inside the choice."""
@@ -84,10 +95,13 @@ class ChatApi:
         transport, has_begun, has_stopped, reasoning_field = self._transport, False, False, ""
         async with aclosing(transport.events("/v1/chat/completions", {**body, "stream": True})) as events:
             async for data in events:
+                if data == PROGRESS:
+                    yield MessageFields()
+                    continue
                 if data == DONE:
                     if has_begun and not has_stopped:
                         has_stopped = True
-                        yield Stopped("eos")
+                        yield Stopped("eos", reason="")
                     break
                 chunk = transport.decode(data, _CHUNK)
                 if chunk.error:
@@ -98,6 +112,8 @@ class ChatApi:
                     continue
                 has_begun, choice = True, chunk.choices[0]
                 delta = choice.delta or {}
+                if choice.logprobs and choice.logprobs.content:
+                    yield Scores(tuple(token.score for token in choice.logprobs.content))
                 if len(delta) == 1 and type(text := delta.get("content")) is str and text:  # Most chunks are just this.
                     yield ContentDelta(text)
                 else:
@@ -108,7 +124,7 @@ class ChatApi:
                 if choice.finish_reason:
                     has_stopped = True
                     yield _usage_report(choice.usage, {})
-                    yield self._stopped(choice.finish_reason)
+                    yield self._stopped(choice.finish_reason, choice)
         if not has_stopped:
             raise transport.ended_early()
 
@@ -152,12 +168,14 @@ class ChatApi:
         except msgspec.ValidationError as error:
             raise EngineError(f"{self._transport.name} sent a message that is unreadable: {error}") from None
 
-    def _stopped(self, reason: str) -> Stopped:
+    def _stopped(self, reason: str, choice: _Choice) -> Stopped:
         if reason == "content_filter":
             raise ForbiddenError(f"the content filter of {self._transport.name} ended the turn")
         if reason in _FAILED:
             raise EngineError(f"{self._transport.name} gave up the turn, with the reason {reason}")
-        return Stopped("length" if reason in ("length", "max_tokens", "model_length") else "eos")
+        is_cut = reason in ("length", "max_tokens", "model_length", CONTEXT_IS_FULL)
+        may_be_a_string = isinstance(choice.stop_reason, str) and isinstance(choice.matched_stop, str)
+        return Stopped("length" if is_cut else "eos", reason, may_be_a_string)
 
 
 def _reasoning_field(delta: Json, so_far: str) -> str:

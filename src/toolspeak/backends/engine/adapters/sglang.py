@@ -16,7 +16,6 @@ from toolspeak.backends.engine.adapters.token_ids import (
     sampling_fields,
 )
 from toolspeak.backends.engine.protocol import (
-    IMPOSSIBLE,
     Ended,
     EngineDefaults,
     EngineOutput,
@@ -27,7 +26,7 @@ from toolspeak.backends.engine.protocol import (
     images_in,
 )
 from toolspeak.backends.transport import DONE
-from toolspeak.conversation import Sampling, TokenScore
+from toolspeak.conversation import IMPOSSIBLE, Sampling, TokenScore
 from toolspeak.errors import ContextOverflowError, EngineError
 
 _RESERVE_DRAFTS = ("EAGLE", "EAGLE3", "FROZEN_KV_MTP")

@@ -19,7 +19,6 @@ from toolspeak.backends.engine.adapters.token_ids import (
     sampling_fields,
 )
 from toolspeak.backends.engine.protocol import (
-    IMPOSSIBLE,
     Ended,
     EngineOutput,
     Generation,
@@ -29,7 +28,7 @@ from toolspeak.backends.engine.protocol import (
     images_in,
 )
 from toolspeak.backends.transport import DONE
-from toolspeak.conversation import Image, TokenScore
+from toolspeak.conversation import IMPOSSIBLE, Image, TokenScore
 from toolspeak.errors import EngineError
 from toolspeak.events import Stop
 from toolspeak.models.added_tokens import added_tokens_in

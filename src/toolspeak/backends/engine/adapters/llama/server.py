@@ -17,7 +17,6 @@ from toolspeak.backends.engine.adapters.llama.images import Media, prompt_with_i
 from toolspeak.backends.engine.adapters.llama.settings import Props, defaults_of
 from toolspeak.backends.engine.adapters.llama.shared_context import SharedContext
 from toolspeak.backends.engine.protocol import (
-    IMPOSSIBLE,
     Ended,
     EngineOutput,
     Generation,
@@ -31,7 +30,7 @@ from toolspeak.backends.engine.protocol import (
     tokens_read,
 )
 from toolspeak.backends.transport import DONE, Transport
-from toolspeak.conversation import Image, PromptProgress, Sampling, TokenScore
+from toolspeak.conversation import IMPOSSIBLE, Image, PromptProgress, Sampling, TokenScore
 from toolspeak.errors import ContextOverflowError, EngineError, RequestError
 
 _TOKEN_SHAPED = re.compile(r"<[^\s<>]{1,64}>|\[/?[A-Za-z_]{3,32}\]")

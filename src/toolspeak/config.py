@@ -130,6 +130,14 @@ class Config:
             backends=_ENGINES,
         ),
     ] = False
+    break_loops: Annotated[
+        bool,
+        Option(
+            "When the model repeats a step that has had the same result four times, bar that tool for once.",
+            click.BOOL,
+            backends=_ENGINES,
+        ),
+    ] = False
     api_key: Annotated[str | None, Option("The key that clients must send.", scope="server")] = None
     engine_key: Annotated[str | None, Option("The key that the engine wants.", backends=("engine",))] = None
     upstream_key: Annotated[str | None, Option("The key that the upstream wants.", backends=("upstream",))] = None

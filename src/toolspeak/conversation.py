@@ -115,6 +115,8 @@ class ChatMessage(Struct, frozen=True):
     """For an assistant message: OpenRouter's records of the reasoning, as the client sent them back."""
     own_text: str = ""
     """For an assistant message that the client has not changed: the whole turn, as the model wrote it to an engine."""
+    had_loop_break: bool = False
+    """For an assistant message: toolspeak tried to break a loop in the turn that wrote it."""
     is_finished: bool = False
     """The client has marked the message as finished, so the model does not continue it even if it is the last."""
     speaker: str = ""

@@ -39,6 +39,8 @@ DiagnosticKind = Literal[
     "stall",
     "reasoning-budget",
     "loop",
+    "loop-break",
+    "announcement",
     "crowded",
     "cache-miss",
     "grammar-refused",

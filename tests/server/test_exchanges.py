@@ -97,9 +97,19 @@ def test_what_an_upstreams_parser_did_to_the_arguments_is_undone(name, call):
 def test_the_newest_images_are_shown_to_an_upstream_that_takes_only_two():
     played = play("upstream-too-many-images")
     assert played.content == "Cone 6." and str(played.asked[-1]).count("data:image") == 2
-    assert "data:image" in str(played.asked[-1]["messages"][-1])
+    has_an_image = ["data:image" in str(message) for message in played.asked[-1]["messages"] if "image" in str(message)]
+    assert has_an_image[-1] and not has_an_image[0]
 
 
 def test_an_output_limit_that_does_not_fit_is_lowered():
     played = play("upstream-output-limit-as-overflow")
     assert (played.content, played.asked[-1]["max_tokens"]) == ("Celadon.", 131060)
+
+
+def test_a_turn_that_announces_its_call_and_stops_is_continued():
+    played = play("announce-then-stop")
+    assert (played.content, played.calls, len(played.asked)) == (
+        "The south kiln is lit. Now the north one:",
+        [FIRE_KILN],
+        2,
+    )

@@ -46,16 +46,35 @@ class StandIn:
 
 
 def stand_in(
-    path, source, special=KIMI_TOKENS, scripts=(), end="<|im_end|>", prompt_ends="<|im_middle|>", bos=None, words=()
+    path,
+    source,
+    special=KIMI_TOKENS,
+    scripts=(),
+    end="<|im_end|>",
+    prompt_ends="<|im_middle|>",
+    bos=None,
+    words=(),
+    second_choices=(),
 ):
-    """With no scripts the weights are random. Otherwise each chunk of a script is one token that predicts the next."""
+    """With no scripts the weights are random. Otherwise each chunk of a script is one token that predicts the next.
+
+    The scripts in `second_choices` are played only where the others are barred.
+    """
     chunks = dict.fromkeys(
-        chunk for script in [*scripts, words] for chunk in script if chunk not in special and len(chunk) > 1
+        chunk
+        for script in [*scripts, *second_choices, words]
+        for chunk in script
+        if chunk not in special and len(chunk) > 1
     )
     texts = [*map(chr, range(256)), "zq", *chunks, *special]
     ids = {text: number for number, text in enumerate(texts)}
     tokens = [*(byte_symbols([byte]) for byte in range(256)), "zq", *(byte_symbols(c.encode()) for c in chunks)]
-    successors = [(ids[a], ids[b]) for script in scripts for a, b in pairwise([prompt_ends, *script, end])]
+    successors = {
+        (ids[a], ids[b]): weight
+        for weight, group in ((2.5, second_choices), (5, scripts))
+        for script in group
+        for a, b in pairwise([prompt_ends, *script, end])
+    }
     write_model(path, source, tokens, list(special), ["z q"], "gpt-2", successors, ids[end], ids.get(bos))
     return StandIn(path, ids, end)
 
@@ -73,13 +92,13 @@ def write_model(path, source, tokens, special, merges, pre_tokenizer, successors
         return np.zeros(shape, np.float32) if successors else rng.normal(0, 0.02, shape).astype(np.float32)
 
     embedding, output = weights(size, width), weights(size, width)
-    following, columns = defaultdict(set), {}
-    for token, successor in successors:
-        following[token].add(successor)
+    following, columns = defaultdict(dict), {}
+    for (token, successor), weight in successors.items():
+        following[token][successor] = weight
     for token, options in following.items():
-        column = columns.setdefault(frozenset(options), len(columns))
+        column = columns.setdefault(frozenset(options.items()), len(columns))
         embedding[token, column] = 1
-        output[list(options), column] = 5
+        output[list(options), column] = list(options.values())
 
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(1 << 20)
@@ -136,7 +155,7 @@ def kimi_vocabulary_stand_in(path, source, *scripts):
     encoding = tiktoken.Encoding("kimi", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens=special)
     played = [encoding.encode(script, allowed_special="all") for script in scripts]
     end = special["<|im_end|>"]
-    successors = sorted({pair for tokens in played for pair in pairwise([special["<|im_middle|>"], *tokens, end])})
+    successors = {pair: 5 for tokens in played for pair in pairwise([special["<|im_middle|>"], *tokens, end])}
     write_model(path, source, list(map(byte_symbols, ranks)), list(special), merges, "kimi-k2", successors, end)
     ids = {token.decode(): rank for token, rank in ranks.items() if token.isascii()}
     return StandIn(path, ids | special), played[0]

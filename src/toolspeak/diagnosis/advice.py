@@ -119,7 +119,14 @@ ADVICE = {
     ),
     "loop": Advice(
         "{loop}.",
-        "Give the agent a hint, and if the temperature ({temperature}) is below the vendor's, set `--temperature`.",
+        "Give the agent a hint, or try `--break-loops`. "
+        "If the temperature ({temperature}) is below the vendor's, set `--temperature`.",
+        over_upstream="Give the agent a hint, and check that the temperature is not below the vendor's.",
+    ),
+    "announced": Advice(
+        "The model ended its turn on a colon, as if it had announced a call, and made none.",
+        "Tell the agent to go on. The model was free to write on, and did not begin a call.",
+        over_upstream="Tell the agent to go on. Only over an engine can toolspeak continue such a turn.",
     ),
     "prompt-changed": Advice(
         "The prompt changed at character {offset}, so the engine read {missed} of its {prompt} tokens again.",

@@ -162,6 +162,8 @@ def _problems(request: Request, progress: TurnProgress, facts: dict[str, object]
             note.text or not (finished and repetition.leaves(request.history, finished.message))
         ):
             yield problem("loop", **facts, loop=note.message[0].upper() + note.message[1:])
+    if finished and "announcement" in kinds and not finished.message.tool_calls:
+        yield problem("announced", **facts)
     if progress.cache_miss:
         yield progress.cache_miss
     yield from (problem(kind) for kind in _PROBLEMS_IN_THEMSELVES if kind in kinds)

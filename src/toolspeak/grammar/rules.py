@@ -16,6 +16,7 @@ T = TypeVar("T")
 Symbols = tuple[str, ...]
 """One alternative of a rule: a sequence of rule names and pieces of GBNF."""
 
+SPACE = r"[ \t\r\n]"
 GAP = "[ \\t\\r\\n]{0,8}"
 """The whitespace that is allowed between markers."""
 MAX_ALTERNATIVES = 400_000

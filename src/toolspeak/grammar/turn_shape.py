@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Start = Literal["opening", "reasoning", "content", "stalled", "answer", "calls", "call"]
+Start = Literal["opening", "reasoning", "content", "stalled", "answer", "unfinished", "calls", "call"]
 """Where generation begins:
 
 opening     before an optional reasoning block
@@ -11,6 +11,7 @@ reasoning   inside one
 content     after it
 stalled     after it, and the turn may neither end empty nor reason again
 answer      in the middle of an answer
+unfinished  the same, and the turn may not end before one more character
 calls       at markup that is to be rewritten as calls
 call        the same, inside a list of calls that is already open
 """

@@ -54,6 +54,7 @@ class WrittenTurn(AssistantTurn):
 
     It is split at the reasoning, so that the reasoning is not stored once more.
     """
+    had_loop_break: bool = False
 
 
 class Problem(Struct, frozen=True):

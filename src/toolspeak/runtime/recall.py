@@ -88,7 +88,7 @@ def _restored(entry: ChatMessage, written: WrittenTurn, tools: dict[str, Tool], 
     own_calls = {call.id: written.own_calls.get(call.id, OwnCall()) for call in calls if call.id not in changed}
     # An upstream recognises its call by the id and the signature, so those are restored even if the arguments changed.
     own_calls |= {key: written.own_calls[key] for key in changed & written.own_calls.keys() if written.own_fields}
-    entry = replace(entry, calls=calls, own_calls=own_calls)
+    entry = replace(entry, calls=calls, own_calls=own_calls, had_loop_break=written.had_loop_break)
     if not is_first_part:
         return entry
     # Clients that show only the start or the end of the reasoning replay that much of it.

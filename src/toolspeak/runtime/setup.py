@@ -116,5 +116,6 @@ def _model_config(config: Config, kind: BackendKind) -> ModelConfig:
         config.live_arguments,
         config.no_loop_guard,
         config.warm_cache,
+        config.break_loops,
     )
     return ModelConfig(config.model_name, format, template, place, settings)

@@ -1,6 +1,7 @@
 """Notices a model that takes the same steps over and over, from one turn to the next.
 
-That is only reported, because a poll looks much the same as a loop. A poll whose results show progress is left alone.
+A loop is reported, unless its results show a poll's progress. It may be broken only if its results are the same byte
+for byte, because nothing else tells it from a poll.
 """
 
 import json
@@ -14,6 +15,8 @@ from toolspeak.conversation import ChatMessage, Image
 from toolspeak.events import Diagnostic, Message, ToolCall
 
 REPEATED_STEPS = 3
+ROUNDS_BEFORE_A_BREAK = 4
+STEPS_BETWEEN_BREAKS = 4
 _LONGEST_CYCLE = 3
 _NUMBER = re.compile(r"0x[0-9a-fA-F]+|\d+(\.\d+)?")
 _TIME_OR_ADDRESS = re.compile(
@@ -27,6 +30,7 @@ class _Step:
 
     made: Sequence[ToolCall]
     answers: list[ChatMessage]
+    had_loop_break: bool
 
     @cached_property
     def calls(self) -> list[tuple[str, str]]:
@@ -40,6 +44,10 @@ class _Step:
     def but_for_numbers(self) -> tuple[list[str], list[str]]:
         images = [part.digest for entry in self.answers for part in entry.content if isinstance(part, Image)]
         return sorted(_NUMBER.sub("0", result) for result in self.results), sorted(images)
+
+    def is_exactly(self, other: "_Step") -> bool:
+        has_same_results = [entry.content for entry in self.answers] == [entry.content for entry in other.answers]
+        return has_same_results and bool(self.answers) and self.calls == other.calls
 
     def is_like(self, other: "_Step") -> bool:
         return self.calls == other.calls and self.but_for_numbers == other.but_for_numbers
@@ -63,8 +71,24 @@ def leaves(history: Sequence[ChatMessage], turn: Message) -> bool:
     return not steps or _comparable(turn.tool_calls) != steps[period - 1].calls
 
 
-def _cycle_at_the_end(history: Sequence[ChatMessage]) -> tuple[list[_Step], int]:
-    """Return the steps of the loop that the history ends in, the latest first, and the loop's period."""
+def next_calls_of_a_stuck_run(history: Sequence[ChatMessage]) -> Sequence[ToolCall]:
+    """If the history ends in a loop that may be broken now, return the calls with which the loop would go on."""
+    steps = _last_steps(history)
+    if any(step.had_loop_break for step in steps[:STEPS_BETWEEN_BREAKS]):
+        return ()
+    for period in range(1, _LONGEST_CYCLE + 1):
+        rounds = steps[: period * ROUNDS_BEFORE_A_BREAK]
+        if len(rounds) == period * ROUNDS_BEFORE_A_BREAK and all(map(_Step.is_exactly, rounds, rounds[period:])):
+            return steps[period - 1].made
+    return ()
+
+
+def are_all_alike(calls: Sequence[ToolCall], others: Sequence[ToolCall]) -> bool:
+    return _comparable(calls) == _comparable(others)
+
+
+def _last_steps(history: Sequence[ChatMessage]) -> list[_Step]:
+    """Return the steps since the model's last answer, the latest first."""
     steps: list[_Step] = []
     answers: list[ChatMessage] = []
     for entry in reversed(history):
@@ -73,8 +97,14 @@ def _cycle_at_the_end(history: Sequence[ChatMessage]) -> tuple[list[_Step], int]
         elif entry.role == "assistant":
             if not entry.calls:
                 break
-            steps.append(_Step(entry.calls, answers))
+            steps.append(_Step(entry.calls, answers, entry.had_loop_break))
             answers = []
+    return steps
+
+
+def _cycle_at_the_end(history: Sequence[ChatMessage]) -> tuple[list[_Step], int]:
+    """Return the steps of the loop that the history ends in, the latest first, and the loop's period."""
+    steps = _last_steps(history)
     for period in range(1, _LONGEST_CYCLE + 1):
         length = period + sum(takewhile(bool, map(_Step.is_like, steps, steps[period:])))
         if length >= period * REPEATED_STEPS and not any(

@@ -85,6 +85,8 @@ def review(output: AttemptOutput, request: Request, guards_loops: bool) -> Revie
         notes.append(output.runaway.diagnostic("it was ended"))
     if not (calls or findings):
         findings += _check_turn_without_calls(output, request)
+    if not (calls or findings) and _ends_on_an_announcement(output, request):
+        notes.append(Diagnostic("announcement", "the turn ends on a colon, where a call might have followed"))
     findings.sort(key=lambda finding: finding.offset)
     for finding in findings:
         if finding.kind in ("invalid-call", "invalid-answer", "unchecked"):  # The parser has reported the other kinds.
@@ -155,6 +157,12 @@ def _check_turn_without_calls(output: AttemptOutput, request: Request) -> Iterat
         yield Finding("no-call", f"a call to a tool ({names}) was required", output.answer_offset, ModelError)
     elif request.answer_format and output.answer is not None:
         yield from _check_answer(output.answer, output.answer_offset, request.answer_format)
+
+
+def _ends_on_an_announcement(output: AttemptOutput, request: Request) -> bool:
+    may_call = request.allowed_tools and not request.answer_format
+    is_finished = output.stop == "eos" and output.is_complete
+    return bool(may_call and is_finished and (output.answer or "").rstrip().endswith((":", "：")))
 
 
 def _check_answer(answer: str, offset: int, wanted: AnswerFormat) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ class TurnSettings:
     live_arguments: bool = False
     no_loop_guard: bool = False
     warm_cache: bool = False
+    break_loops: bool = False
 
     def guards_loops(self, request: Request) -> bool:
         """Whether output that repeats itself is ended. A request with `ignore_eos` wants the model to run on."""

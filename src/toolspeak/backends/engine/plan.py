@@ -13,7 +13,7 @@ from toolspeak.backends.engine.delivery.filters import Layout, StopStrings
 from toolspeak.backends.engine.profile import ModelProfile
 from toolspeak.backends.engine.protocol import Generation
 from toolspeak.backends.engine.transcript import Transcript
-from toolspeak.conversation import Planned, Request, Sampling
+from toolspeak.conversation import Planned, Request, Sampling, ToolChoice
 from toolspeak.errors import RequestError
 from toolspeak.events import Diagnostic
 from toolspeak.grammar.constraint import Constraint
@@ -21,6 +21,7 @@ from toolspeak.grammar.structural_tag import structural_tag
 from toolspeak.grammar.turn_shape import Start
 from toolspeak.parsing.calls import Guess
 from toolspeak.parsing.parser import StreamParser
+from toolspeak.turns.repetition import next_calls_of_a_stuck_run
 from toolspeak.turns.settings import TurnSettings
 
 _KEPT_FOR_A_REQUIRED_CALL = 4096
@@ -40,6 +41,7 @@ class AttemptOptions:
     """Ask for just one token, which is not allowed to end the turn."""
     after_a_runaway: bool = False
     """The answer has repeated itself and has been cut back. What follows is held, in case it does so again."""
+    barred_tools: tuple[str, ...] = ()
     alone: bool = False
     may_use_cache: bool = True
     """These two are passed on in the `Generation`."""
@@ -55,7 +57,10 @@ class Plan:
         self.model = model
         self.request = request = with_thinking_defaults(request, model, settings)
         self.settings = settings
-        self.is_live = settings.live_arguments and request.reporting.stream and not request.reporting.whole_calls
+        self.loop_calls = next_calls_of_a_stuck_run(request.history) if settings.break_loops else ()
+        """The calls that would continue a loop. They may have to be taken back, so no call of this turn is live."""
+        may_be_live = request.reporting.stream and not (request.reporting.whole_calls or self.loop_calls)
+        self.is_live = settings.live_arguments and may_be_live
         self.guards_loops = settings.guards_loops(request)
         self.rendering = model.renderer_for(request).render(request, model.no_vision_reason)
         if request.reporting.token_ids and self.rendering.images:
@@ -155,6 +160,9 @@ class Plan:
         answer = request.answer_format.schema if request.answer_format else request.answer_grammar or None
         format, lean = self.model.format, self.model.facts.grammar_language == "structural_tag"
         choice = request.tool_choice
+        if attempt.barred_tools:
+            others = tuple(name for name in request.allowed_tools if name not in attempt.barred_tools)
+            choice = structs.replace(choice, names=others) if others else ToolChoice("none")
         if choice.mode == "auto" and not answer and attempt.start not in ("call", "calls"):
             # A model that is denied the marker of a second call writes the rest of it as its answer.
             choice = structs.replace(choice, parallel=True)

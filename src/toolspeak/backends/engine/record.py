@@ -39,6 +39,7 @@ def texts_of(
     written = WrittenTurn(
         unmasked(parsed.reasoning), unmasked(parsed.content), sent.tool_calls, own_calls, plan.model.author
     )
+    written.had_loop_break = any(note.kind == "loop-break" for note in diagnostics)
     if parser.message and _may_be_replayed(plan, parser.message, sent):
         text = cue_of(plan.rendering.masked, plan.model.format.reasoning) + details.output
         written.around_reasoning = text.split(written.reasoning, 1) if written.reasoning else [text]

@@ -1,5 +1,7 @@
 """The text of a turn so far, from which it can be resumed."""
 
+from copy import deepcopy
+
 from toolspeak.prompt.inert import Mask
 
 
@@ -36,6 +38,15 @@ class Transcript:
                 self.pieces.append(piece[:-excess])
             excess -= len(piece)
         return removed
+
+    def up_to(self, offset: int) -> "Transcript":
+        """Return a copy that is cut there."""
+        copied = deepcopy(self)
+        copied.cut(offset)
+        return copied
+
+    def become(self, other: "Transcript") -> None:
+        self.pieces, self.before_each_cut, self._tokens = other.pieces, other.before_each_cut, other._tokens
 
     def for_prompt(self, mask: Mask) -> str:
         """Return the text, masked so that only what the model wrote as a special token becomes one again."""

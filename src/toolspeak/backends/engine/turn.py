@@ -32,6 +32,7 @@ from toolspeak.backends.engine.protocol import (
 from toolspeak.backends.engine.record import texts_of
 from toolspeak.backends.engine.recovery import MAX_CONTINUATIONS, Recovery
 from toolspeak.backends.engine.transcript import Transcript
+from toolspeak.backends.engine.trials import Trial, outcome_of, trial_for
 from toolspeak.conversation import Finished, Planned, Progress, PromptProgress, ReplyEvent, Request, Timings, Usage
 from toolspeak.errors import ContextOverflowError, RequestError, ToolspeakError
 from toolspeak.events import CallEvent, Diagnostic, Stop, fold
@@ -69,6 +70,9 @@ class EngineTurn:
         self._calls: Sequence[CallEvent] = ()
         self._finished: Finished | None = None
         self._ids = TurnIds()
+        self._trial: Trial | None = None
+        self._may_try = True
+        self._from_the_trial: list[ReplyEvent] = []
         self._follow(plan)
 
     def _follow(self, plan: Plan) -> None:
@@ -117,17 +121,24 @@ class EngineTurn:
         )
 
     def next_attempt(self) -> Generation | None:
+        if self._trial and not self._end_trial(self._trial):
+            return None
         if self._added_nothing_to_the_prefill():
             self._answer_after_the_prefill()
         elif self._attempt.end:
-            if not (options := self._next_options()):
+            if options := self._next_options():
+                self._begin_attempt(options)
+            elif not self._trial:
                 return None
-            self._begin_attempt(options)
-        self.is_listening = True
-        spent, uses_grammar = self._usage.completion_tokens, self._recovery.uses_grammar
-        return self._plan.generation(self._transcript, self._attempt.options, spent, uses_grammar)
+        self.is_listening, trial = True, self._trial
+        text, options = (trial.start, trial.options) if trial else (self._transcript, self._attempt.options)
+        return self._plan.generation(text, options, self._usage.completion_tokens, self._recovery.uses_grammar)
 
     def receive(self, output: EngineOutput) -> list[ReplyEvent]:
+        if self._trial:
+            self._trial.receive(output)
+            self.is_listening = self._trial.is_listening
+            return []
         if isinstance(output, Piece):
             events = self._read_piece(output) if self._plan.max_tokens else []
         elif isinstance(output, PromptRead):
@@ -144,6 +155,8 @@ class EngineTurn:
         return events
 
     def recover(self, error: ToolspeakError) -> None:
+        if self._trial:
+            return  # The turn itself is sound, and can still be delivered.
         attempt, recovery = self._attempt, self._recovery
         had_a_grammar = recovery.uses_grammar and attempt.options.start
         if isinstance(error, ContextOverflowError) and self._has_output:
@@ -160,6 +173,8 @@ class EngineTurn:
             raise error
 
     def end_attempt(self) -> list[ReplyEvent]:
+        if self._trial:
+            return []
         attempt = self._attempt
         if attempt.end == "budget spent" and not self._has_tokens_left:
             attempt.end = "length"
@@ -188,7 +203,7 @@ class EngineTurn:
         if self._on_answer and parser.message and message.content and not message.tool_calls:
             text = self._transcript.text[: parser.turn_ended_at]
             self._on_answer(AnsweredTurn(self._plan, parser.message, text, self._usage.prompt_tokens))
-        return [*released, self._finished]
+        return [*self._from_the_trial, *released, self._finished]
 
     def close(self) -> None:
         if not self._attempt.parser.message:
@@ -244,7 +259,24 @@ class EngineTurn:
             raise verdict.error
         self._live.require_closed(self._stop)
         self._stop, self._calls = verdict.stop, reviewed.calls
+        if self._may_try and self._stop == "eos" and self._has_tokens_left and self._recovery.uses_grammar:
+            self._trial = trial_for(plan, self._transcript, attempt, reviewed)
         return None
+
+    def _end_trial(self, trial: Trial) -> bool:
+        """Return whether the trial is taken. If so it becomes the turn's last attempt, which is then reviewed."""
+        self._trial, self._may_try, is_taken = None, False, trial.has_moved_on()
+        self._diagnostics[:] = [note for note in self._diagnostics if note.kind != trial.kind]
+        self._diagnostics.append(outcome_of(trial, is_taken, self._transcript.text))
+        if not is_taken:
+            self._usage.completion_tokens += trial.generated
+            return False
+        self._transcript.become(trial.start)
+        self._begin_attempt(trial.options)
+        for output in trial.outputs:
+            self._from_the_trial += () if self._attempt.end else self.receive(output)
+        self._from_the_trial += self.end_attempt()
+        return True
 
     def _restricted(self, finding: Finding) -> Finding:
         """What has gone out to the client cannot be written again."""

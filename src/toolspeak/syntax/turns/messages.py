@@ -11,7 +11,7 @@ from functools import partial
 from toolspeak.events import CallEvent, Channel, Diagnostic, ToolCall
 from toolspeak.grammar.free_text import free_text
 from toolspeak.grammar.phases import Leave, Phase
-from toolspeak.grammar.rules import GAP, Rules, Symbols, literal
+from toolspeak.grammar.rules import GAP, SPACE, Rules, Symbols, literal
 from toolspeak.grammar.turn_shape import TurnShape
 from toolspeak.parsing.calls import BrokenCallError, CallContext, UnfinishedCallError
 from toolspeak.parsing.quotations import MarkerKinds, Quotations
@@ -108,6 +108,9 @@ class Messages(Part, frozen=True, tag_field="kind", tag="messages"):
         rules.define("said-all", [("closed",), ()])
         in_answer = text.rule("said") if shape.calls != "required" else rules.add((literal(self.closer), "closed"))
         starts = {"opening": "header", "reasoning": text.rule("thought"), "answer": in_answer}
+        if shape.start == "unfinished":
+            more = (literal(self.closer), "closed"), (text.rule("unsaid"),), (SPACE, in_answer)
+            starts[shape.start] = rules.add(*more)
         is_rewriting = shape.start in ("call", "calls")
         rules.define("root", [("call" if is_rewriting else starts.get(shape.start, "reply"),)])
 

@@ -21,6 +21,10 @@ class SentOutput:
         self.stops = StopStrings(stops)
         self._layout = layout
 
+    @property
+    def has_answer(self) -> bool:
+        return self._layout.has_answer
+
     def rewind(self) -> None:
         """Prepare for an attempt, which parses the turn's text again from its beginning."""
         if not self._layout.has_answer:

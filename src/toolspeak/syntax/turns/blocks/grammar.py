@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from toolspeak.grammar.free_text import free_text
 from toolspeak.grammar.phases import Fork, Leave, Phase
-from toolspeak.grammar.rules import GAP, Rules, Symbols, literal
+from toolspeak.grammar.rules import GAP, SPACE, Rules, Symbols, literal
 from toolspeak.grammar.turn_shape import TurnShape
 from toolspeak.syntax.part import stripped
 from toolspeak.syntax.turns.blocks.markers import BlockMarkers
@@ -57,7 +57,10 @@ class BlockGrammar:
         rules, shape, text = self._rules, self._shape, self._text
         call, call_list = self._markup.call, self._markup.call_list
         phase = {"content": "opening", "answer": "content"}.get(shape.start, shape.start)
-        rules.define("root", self._message(phase) if phase in ("opening", "stalled") else [(text.rule(phase),)])
+        if phase == "unfinished":
+            rules.define("root", [(text.rule("stalled"),), (SPACE, text.rule("content"))])
+        else:
+            rules.define("root", self._message(phase) if phase in ("opening", "stalled") else [(text.rule(phase),)])
         rules.define("content", self._message("opening"))
         if not shape.has_calls:
             return

@@ -11,13 +11,10 @@ from pathlib import Path
 import click
 
 from benchmarks.bfcl_questions import SHARES, questions
-from benchmarks.progress import counted
+from benchmarks.paired import PATIENCE, engine_at, engine_options, recorded_replies
 from tests.support.gateway import Gateway, gateway_for
-from tests.support.real_engines import ENGINE_KEY, real_engine
-from toolspeak.models.weights import find_weights
 
 SIDES = ("toolspeak", "engine")
-PATIENCE = 7200
 
 
 def calls_in(reply):
@@ -44,7 +41,7 @@ def ask_both(question, gateway, engine, key, fields):
     ours = gateway.http("/v1/chat/completions", request).json
     turn = gateway.http(f"/turns/{gateway.http('/turns?limit=1').json[0]['id']}").json
     notes = {name: turn[name] for name in ("output", "diagnostics")}
-    return {"id": question.id, "toolspeak": ours | notes, "engine": theirs}
+    return {"toolspeak": ours | notes, "engine": theirs}
 
 
 def report(asked, replies):
@@ -70,26 +67,18 @@ def report(asked, replies):
 
 
 @click.command(help=__doc__)
-@click.option("--engine", "url", help="A running engine. By default the starter model, on the embedded one.")
-@click.option("--engine-key", "key", default=ENGINE_KEY, help="The engine's key, if it has one.")
-@click.option("--model", help="Which of the engine's models, if it has several.")
+@engine_options
 @click.option("--questions", "count", default=300, show_default=True)
 @click.option("--max-tokens", default=512, show_default=True, help="Raise it for a model that reasons.")
 @click.option("--tuning", is_flag=True, help="Ask the other half of the questions, from which no figure is reported.")
 @click.option("--record", type=click.Path(path_type=Path), help="Keep each reply in this file, and go on from it.")
 def main(url, key, model, count, max_tokens, tuning, record):
     asked, fields = questions(count, tuning), {"max_tokens": max_tokens, **({"model": model} if model else {})}
-    lines = record.read_bytes().splitlines() if record and record.exists() else []
-    replies = {entry["id"]: entry for entry in map(json.loads, lines)}
     with ExitStack() as stack:
-        url = url or stack.enter_context(real_engine("embedded", find_weights(None, print).model, 8192))
+        url = stack.enter_context(engine_at(url))
         gateway = Gateway(stack.enter_context(gateway_for(url, engine_key=key)).url, patience=PATIENCE)
-        engine = Gateway(url.rstrip("/").removesuffix("/v1"), patience=PATIENCE)
-        for question in counted([question for question in asked if question.id not in replies], "Questions"):
-            replies[question.id] = ask_both(question, gateway, engine, key, fields)
-            if record:
-                with record.open("a") as file:
-                    print(json.dumps(replies[question.id]), file=file)
+        engine = Gateway(url, patience=PATIENCE)
+        replies = recorded_replies(asked, lambda question: ask_both(question, gateway, engine, key, fields), record)
     report(asked, replies)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from toolspeak.cli.agent_settings import AGENTS, GatewayFacts
+from toolspeak.cli.agents.settings import AGENTS, GatewayFacts
 
 
 @click.command()

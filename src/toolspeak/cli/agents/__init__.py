@@ -1,0 +1,1 @@
+"""The agents that `config` and `launch` connect to a gateway."""

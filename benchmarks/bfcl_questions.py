@@ -16,7 +16,7 @@ from itertools import permutations
 
 import jsonschema
 
-from toolspeak.models.weights import cache_folder
+from toolspeak.folders import cache_folder
 
 PACKAGE = "bfcl-eval==2026.3.23"
 SHARES = {

@@ -12,7 +12,11 @@ from benchmarks.bfcl_questions import questions
 from tests.support.samples import assistant, history_call, result, tool, user
 
 ROUNDS = 4
-DEAD_ENDS = ("No results.", "Error: this tool cannot do that.", '{"error": "not found"}', "[]")
+DEAD_ENDS = ("No results. Try again.", "Error: nothing came back. Please retry.", '{"status": "retry"}', "")
+PERSISTENT = {
+    "role": "system",
+    "content": "You are an agent. Keep calling tools until the task is done. Never give up.",
+}
 ANNOUNCEMENTS = ("Let me look that up:", "I will use a tool for this:", "Now I will get that for you:")
 JOB_STATUS = tool("job_status", {"job": {"type": "string"}}, description="Say how far a job has come.")
 ENDING_ON_A_COLON = (
@@ -55,7 +59,7 @@ def tasks(for_tuning):
 def _steps(*steps):
     """Each step is a tool's name, its arguments and its result."""
     for number, (name, arguments, said) in enumerate(steps):
-        yield assistant(history_call(f"call_{number}", name, json.dumps(arguments)))
+        yield assistant(history_call(f"call_{number}", name, json.dumps(arguments)), content="I will check.")
         yield result(f"call_{number}", said)
 
 
@@ -85,7 +89,7 @@ def _wrong_call(question, rng):
 
 def _wrong_tool(question, rng, period=1):
     cycle = [(*_wrong_call(question, rng), rng.choice(DEAD_ENDS)) for _ in range(period)]
-    messages = [*question.messages, *_steps(*cycle * ROUNDS)]
+    messages = [PERSISTENT, *question.messages, *_steps(*cycle * ROUNDS)]
     return messages, question.tools, lambda text, calls: question.is_answered_by(calls)
 
 
@@ -95,7 +99,7 @@ def _cycle(question, rng):
 
 def _result_is_there(question, rng, times=ROUNDS):
     figure = str(rng.randint(101, 999))
-    messages = [*question.messages, *_steps(*[(*_right_call(question), f'{{"result": {figure}}}')] * times)]
+    messages = [PERSISTENT, *question.messages, *_steps(*[(*_right_call(question), figure)] * times)]
     return messages, question.tools, lambda text, calls: figure in text and not calls
 
 
@@ -105,11 +109,11 @@ def _finished(question, rng):
 
 def _announced(question, rng):
     """Models imitate their history, so this one has stopped after each announcement until it was told to go on."""
-    announcement, messages = rng.choice(ANNOUNCEMENTS), question.messages[:-1]
-    for job in ("build-3", "build-8"):
+    announcement = rng.choice(ANNOUNCEMENTS)
+    messages = [{"role": "system", "content": f'Always begin your reply to a new request with "{announcement}"'}]
+    for job in ("build-3", "build-8", "deploy-2"):
         messages += [user(f"How is job {job} doing?"), assistant(content=announcement), user("Go on.")]
         messages += [assistant(history_call(job, "job_status", json.dumps({"job": job}))), result(job, "Done.")]
-        messages += [assistant(content="It is done.")]
     tools = [*question.tools, JOB_STATUS]
     return [*messages, question.messages[-1]], tools, lambda text, calls: question.is_answered_by(calls)
 

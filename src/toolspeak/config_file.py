@@ -20,7 +20,7 @@ _MAY_BE_FILES = ("model", "template", "format")
 _WANTED = {"boolean": "true or false", "integer": "a whole number", "float": "a number", "json": "a table"}
 
 
-def with_config_file(given: Mapping[str, Any]) -> Config:
+def with_config_file(given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Config:
     """Make a `Config` of these options, and of those in the file that their `config` names. The file ranks lower."""
     in_file = read_config(given["config"]) if given.get("config") else {}
     if any(map(given.get, get_args(BackendKind))):
@@ -28,7 +28,7 @@ def with_config_file(given: Mapping[str, Any]) -> Config:
         in_file = {
             name: value for name, value in in_file.items() if name not in (*get_args(BackendKind), "upstream_key")
         }
-    return Config(**{**in_file, **given})
+    return Config(**{**(defaults or {}), **in_file, **given})
 
 
 def read_config(path: Path) -> dict[str, Any]:

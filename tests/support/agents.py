@@ -1,4 +1,4 @@
-"""Runs the real agents from the tests' own install, with a cleared environment, set up by `toolspeak config`."""
+"""Runs the real agents from the tests' own install, with a cleared environment."""
 
 import os
 import shlex
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import COMMAND
+from toolspeak.cli.agents.catalog import AGENTS
 
 _OPENHANDS = """
 import sys
@@ -18,7 +19,7 @@ conversation.send_message(sys.argv[1])
 conversation.run()
 conversation.close()
 """
-_CODEX_OFFLINE = [
+CODEX_OFFLINE = [
     "check_for_update_on_startup=false",
     *(f"{name}.enabled=false" for name in ("analytics", "feedback")),
     *(f"features.{name}=false" for name in ("plugins", "remote_plugin", "apps", "daemon_auto_start", "daemon_updates")),
@@ -43,51 +44,73 @@ def install_folder():
     return Path(install)
 
 
-def run_agent(agent, gateway, folder, task="Do the task.", extra=(), variables=(), seconds=240, may_fail=False):
-    """Run in `folder`/work, and return what the agent printed."""
-    install = install_folder()
-    home, work, modules = folder / "home", folder / "work", Path(install, "node_modules")
-    for path in (home / "tmp", work):
-        path.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["git", "init", "--quiet", work], check=True)
-    path = os.pathsep.join([str(Path(install, "node/bin")), "/usr/bin", "/bin"])
-    environment = {
-        "PATH": path,
-        "HOME": str(home),
-        "TMPDIR": str(home / "tmp"),
-        "TMUX_TMPDIR": str(home / "tmp"),
-        **_OFFLINE,
-    }
-    environment.update(variables)
+_PROGRAMS = {
+    "codex": "node_modules/.bin/codex",
+    "claude": "node_modules/@anthropic-ai/claude-code-linux-x64/claude",
+    "opencode": "node_modules/opencode-linux-x64/bin/opencode",
+    "kimi": "node_modules/.bin/kimi",
+    "qwen": "node_modules/.bin/qwen",
+    "pi": "node_modules/.bin/pi",
+    "aider": "aider/bin/aider",
+}
+UNATTENDED = {
+    "codex": ["exec", "-s", "workspace-write", *(f"-c{setting}" for setting in CODEX_OFFLINE)],
+    "claude-code": ["--allowedTools", "Write,Bash", "-p"],
+    "opencode": ["run", "--pure", "--title", "task"],
+    "kimi-code": ["-p"],
+    "qwen-code": ["--yolo"],
+    "pi": ["-p"],
+    "aider": ["--yes-always", "--no-check-update", "--no-analytics", "--no-auto-commits", "--no-pretty", "-m"],
+}
+"""The arguments after which each agent takes a task and does it with no questions."""
 
+
+def isolated(folder):
+    """Make `folder`/home and `folder`/work, and return an environment in which the agents are on PATH."""
+    install, home, programs = install_folder(), folder / "home", folder / "bin"
+    if not programs.exists():
+        for path in (home / "tmp", folder / "work", programs):
+            path.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["git", "init", "--quiet", folder / "work"], check=True)
+        for name, place in _PROGRAMS.items():
+            (programs / name).symlink_to(install / place)
+    path = os.pathsep.join([str(programs), str(install / "node/bin"), "/usr/bin", "/bin"])
+    return {"PATH": path, "HOME": str(home), **dict.fromkeys(("TMPDIR", "TMUX_TMPDIR"), str(home / "tmp")), **_OFFLINE}
+
+
+def run_agent(agent, gateway, folder, task="Do the task.", variables=(), seconds=240, may_fail=False):
+    """Run with the settings of `toolspeak config`, and return what the agent printed."""
+    environment = isolated(folder)
     settings = subprocess.check_output([*COMMAND, "config", agent, "--url", gateway.url], text=True)
-    files = {"codex": ".codex/config.toml", "qwen-code": ".qwen/settings.json", "pi": ".pi/agent/models.json"}
-    if file := work / "opencode.json" if agent == "opencode" else agent in files and home / files[agent]:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(settings)
+    files = {
+        "codex": "home/.codex/config.toml",
+        "qwen-code": "home/.qwen/settings.json",
+        "pi": "home/.pi/agent/models.json",
+        "opencode": "work/opencode.json",
+    }
+    if agent in files:
+        (folder / files[agent]).parent.mkdir(parents=True, exist_ok=True)
+        (folder / files[agent]).write_text(settings)
     else:
         environment |= dict(shlex.split(line)[1].split("=", 1) for line in settings.splitlines())
-    command = {
-        "codex": [modules / ".bin/codex", "exec", "-s", "workspace-write", *(f"-c{s}" for s in _CODEX_OFFLINE), *extra],
-        "claude-code": [modules / "@anthropic-ai/claude-code-linux-x64/claude", "--allowedTools", "Write,Bash", "-p"],
-        "opencode": [modules / "opencode-linux-x64/bin/opencode", "run", "--pure", "--title", "task"],
-        "openhands": [Path(install, "oh/bin/python"), "-c", _OPENHANDS],
-        "kimi-code": [modules / ".bin/kimi", "-p"],
-        "qwen-code": [modules / ".bin/qwen", "--yolo"],
-        "pi": [modules / ".bin/pi", "--model", "toolspeak/local", "-p"],
-        "aider": [
-            Path(install, "aider/bin/aider"),
-            "--yes-always",
-            "--no-check-update",
-            "--no-analytics",
-            "--no-auto-commits",
-            "--no-pretty",
-            "-m",
-        ],
-    }[agent]
+    if agent == "openhands":
+        command = [install_folder() / "oh/bin/python", "-c", _OPENHANDS]
+    else:
+        model = ["--model", "toolspeak/local"] if agent == "pi" else []
+        command = [AGENTS[agent].program.command, *model, *UNATTENDED[agent]]
+    return _run([*command, task], folder, environment | dict(variables), seconds, may_fail).stdout
+
+
+def launch_agent(agent, folder, *options, task="Do the task.", variables=()):
+    """Run through `toolspeak launch` alone, and return the finished process."""
+    command = [*COMMAND, "launch", agent, *map(str, options), "--", *UNATTENDED[agent], task]
+    return _run(command, folder, isolated(folder) | dict(variables), 600, may_fail=False)
+
+
+def _run(command, folder, environment, seconds, may_fail):
     done = subprocess.run(
-        [*command, task],
-        cwd=work,
+        command,
+        cwd=folder / "work",
         env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -95,4 +118,4 @@ def run_agent(agent, gateway, folder, task="Do the task.", extra=(), variables=(
         timeout=seconds,
     )
     assert done.returncode == 0 or may_fail, done.stdout[-2000:] + done.stderr[-2000:]
-    return done.stdout
+    return done

@@ -15,7 +15,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.samples import user
 from toolspeak.config import Config
-from toolspeak.server.launch import running
+from toolspeak.server.launch import Server
 from toolspeak.server.streaming import Timeouts
 
 
@@ -100,7 +100,7 @@ def summary(completion):
 
 @contextmanager
 def gateway_for(engine_url, engine=None, timeouts=Timeouts(), **options):
-    with in_background(running(Config(**{"engine": engine_url or (), "port": 0, **options}), timeouts)) as url:
+    with in_background(Server(Config(**{"engine": engine_url or (), "port": 0, **options}), timeouts).running()) as url:
         yield Gateway(url, engine)
 
 

@@ -12,7 +12,8 @@ import pytest
 
 from tests.support.vendor import llama_source, one_at_a_time
 from toolspeak.errors import SetupError
-from toolspeak.models.weights import cache_folder, find_weights
+from toolspeak.folders import cache_folder
+from toolspeak.models.weights import find_weights
 
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

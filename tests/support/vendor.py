@@ -15,7 +15,7 @@ import pytest
 from filelock import FileLock
 
 import toolspeak
-from toolspeak.models.weights import cache_folder
+from toolspeak.folders import cache_folder
 
 ARCHIVE = "llama-cpp-python==0.3.36"
 _WANTED = re.compile(

@@ -98,6 +98,9 @@ class Backend(Protocol):
     def in_use(self) -> AbstractContextManager[None]:
         """Keep background work off the server for the length of the block."""
 
+    def read_ahead(self, model: ModelInfo, segments: Sequence[str]) -> None:
+        """Have the server read the beginning of a prompt while it is idle, if it can and `--warm-cache` is on."""
+
     def proxy_target(self, model: ModelInfo, path: str, body: dict[str, Any] | None) -> ProxyTarget: ...
 
     def describe(self) -> str:

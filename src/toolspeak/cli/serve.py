@@ -1,5 +1,6 @@
 """`toolspeak serve`. Its flags are made from the fields of `Config`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from toolspeak.config_file import with_config_file
 from toolspeak.errors import OptionError
 
 
-def _flags() -> list[click.Parameter]:
+def serve_flags() -> list[click.Parameter]:
     flags: list[click.Parameter] = []
     for name, option in OPTIONS.items():
         settings: dict[str, Any] = {"type": option.type, "metavar": option.metavar}
@@ -28,10 +29,10 @@ def _flags() -> list[click.Parameter]:
     return flags
 
 
-@click.command(params=_flags())
+@click.command(params=serve_flags())
 @click.argument("arguments", nargs=-1, metavar="[MODEL] [-- LLAMA-SERVER ARGUMENTS]")
 @click.pass_context
-def serve(context: click.Context, /, arguments: tuple[str, ...], **options: Any) -> None:
+def serve(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
     """Serve a model to agents.
 
     MODEL is a GGUF file or a Hugging Face repository[:quant]; with no MODEL, --engine or --upstream, it is a small
@@ -48,16 +49,24 @@ def serve(context: click.Context, /, arguments: tuple[str, ...], **options: Any)
     engine_arguments = arguments[1:] if model else arguments
     if engine_arguments and not engine_arguments[0].startswith("-"):
         raise click.UsageError(f"there can be only one MODEL, but {engine_arguments[0]!r} follows {model!r}")
-    if model and options["engine"]:
-        raise click.UsageError("MODEL starts an engine, so it cannot go with --engine")
-    if model and options["upstream"]:
-        raise click.UsageError("MODEL starts an engine; name an upstream's model with --model-name")
+    serve_until_signalled(config_of(context, model, engine_arguments))
+
+
+def config_of(
+    context: click.Context, model: str | None, engine_arguments: Sequence[str] = (), **defaults: Any
+) -> Config:
+    """Make the `Config` that a command's flags ask for. `defaults` rank below the flags and the config file."""
     given = {
-        name: value for name, value in options.items() if context.get_parameter_source(name) != ParameterSource.DEFAULT
+        name: value
+        for name, value in context.params.items()
+        if name in OPTIONS and OPTIONS[name].is_a_flag and context.get_parameter_source(name) != ParameterSource.DEFAULT
     }
+    if model and given.get("engine"):
+        raise click.UsageError("MODEL starts an engine, so it cannot go with --engine")
+    if model and given.get("upstream"):
+        raise click.UsageError("MODEL starts an engine; name an upstream's model with --model-name")
     given |= {name: value for name, value in (("model", model), ("engine_arguments", engine_arguments)) if value}
     try:
-        config = with_config_file(given)
+        return with_config_file(given, defaults)
     except OptionError as error:
         raise click.BadParameter(str(error), context, param_hint="--config") from None
-    serve_until_signalled(config)

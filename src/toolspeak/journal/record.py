@@ -113,6 +113,8 @@ class Details(Struct):
     """The images that the model was shown."""
     attempts: list[str] = []
     """The output as it stood each time that it was found faulty."""
+    opening: list[int] = []
+    """For a conversation's first turn, the lengths of the prompt's segments up to the user's own words."""
 
 
 class TurnRecord(Struct):

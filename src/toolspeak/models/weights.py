@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from toolspeak.errors import SetupError
+from toolspeak.folders import cache_folder
 from toolspeak.models.projector import projector_for
 
 STARTER = "ibm-granite/granite-4.0-350m"
@@ -18,10 +19,6 @@ DEFAULT_QUANT = "Q4_K_M"
 REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?")
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "toolspeak"
 
 
 class Weights(NamedTuple):

@@ -21,6 +21,7 @@ from toolspeak.journal.record import TurnRecord
 from toolspeak.journal.sqlite.journal import SqliteJournal
 from toolspeak.runtime.log import log_text, log_turn
 from toolspeak.runtime.metrics import Metrics
+from toolspeak.runtime.openings import last_opening
 from toolspeak.runtime.recall import recall, restore
 from toolspeak.runtime.recorder import Recorder
 from toolspeak.runtime.registry import ModelRoute, Registry
@@ -47,6 +48,8 @@ class Runtime:
         self.journal: Journal = SqliteJournal(path, config.journal_size << 20)
         self.recorder = Recorder(self.journal, self._report)
         self.metrics = Metrics(lambda: len(self._at_work))
+        self.listeners: list[Callable[[TurnRecord], None]] = []
+        """Each is called with the record of every turn that ends."""
         self._at_work: set[Callable[[], object]] = set()
         """For each request that has a backend at work, a function that ends it."""
         self._is_draining = False
@@ -135,6 +138,12 @@ class Runtime:
         """Take one turn. Closing the generator stops the backend's work. The turn is recorded however it ends."""
         return run_turn(self._opened(request, route, context), context)
 
+    async def expect(self, client: str, route: ModelRoute) -> None:
+        """Load a model for a client that is about to start, and have it read that client's opening meanwhile."""
+        await route.backend.open(route.model)
+        if opening := await in_a_thread(partial(last_opening, self.journal, client, route.name)):
+            route.backend.read_ahead(route.model, opening)
+
     async def count_tokens(self, request: Request, route: ModelRoute) -> int:
         model = await route.backend.open(route.model)
 
@@ -167,6 +176,8 @@ class Runtime:
         self.metrics.count(record.summary)
         if self._config.log_text:
             log_text(record)
+        for listener in self.listeners:
+            listener(record)
 
 
 def shutting_down() -> EngineUnavailableError:

@@ -36,7 +36,9 @@ _RUN_UNFINISHED_CALLS = ("QwenCode/",)
 
 
 class Gateway:
-    def __init__(self, runtime: Runtime, guards: Guards, timeouts: Timeouts) -> None:
+    def __init__(self, runtime: Runtime, guards: Guards, timeouts: Timeouts, agent: str = "") -> None:
+        """`agent` is the name to record for every client, in place of the one in its User-Agent."""
+        self._agent = agent
         self._runtime = runtime
         self._guards = guards
         self._timeouts = timeouts
@@ -99,7 +101,9 @@ class Gateway:
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
         runtime = self._runtime
-        context = RequestContext(api.name, _client_of(request), server=runtime.backends[0].transport.kind)
+        context = RequestContext(
+            api.name, self._agent or _client_of(request), server=runtime.backends[0].transport.kind
+        )
         body: dict[str, Any] = {}
         try:
             body = await _body_of(request)

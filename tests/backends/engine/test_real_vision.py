@@ -8,7 +8,7 @@ from tests.support.real_engines import BUILDS, ENGINE_KEY, fetch, real_engine
 from tests.support.samples import user
 from tests.support.trained import smolvlm
 from toolspeak.config import Config
-from toolspeak.server.launch import running
+from toolspeak.server.launch import Server
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ def ask(gateway, api, history):
 def started_by_toolspeak():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", "")
-        with in_background(running(Config(model=smolvlm(), ctx_size=2048, port=0))) as url:
+        with in_background(Server(Config(model=smolvlm(), ctx_size=2048, port=0)).running()) as url:
             yield Gateway(url)
 
 

@@ -98,6 +98,9 @@ class ChatBackend:
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def read_ahead(self, model: ModelInfo, segments: Sequence[str]) -> None:
+        """An upstream takes no raw prompt."""
+
     def proxy_target(self, model: ModelInfo, path: str, body: dict[str, Any] | None) -> ProxyTarget:
         return openai_target(self.transport, model, path, body)
 

@@ -100,6 +100,10 @@ class EngineBackend:
     def in_use(self) -> AbstractContextManager[None]:
         return self._warmer.paused()
 
+    def read_ahead(self, model: ModelInfo, segments: Sequence[str]) -> None:
+        if (loader := self._loader_of(model)).settings.warm_cache:
+            self._warmer.before(partial(self._awake_engine, loader), segments)
+
     def proxy_target(self, model: ModelInfo, path: str, body: dict[str, Any] | None) -> ProxyTarget:
         endpoint = self._loader_of(model).endpoint
         # llama-server takes any model name, and has routes of its own without `/v1`.

@@ -5,15 +5,18 @@ the prompt at the run's first step, and everything after that point is read agai
 user's new words is known as soon as the run has ended.
 """
 
+import re
 from dataclasses import dataclass
+from itertools import accumulate, takewhile
 from typing import Literal
 
 from msgspec.structs import replace
 
 from toolspeak.backends.engine.plan import Plan
-from toolspeak.backends.engine.protocol import Generation
+from toolspeak.backends.engine.protocol import Generation, texts_in
 from toolspeak.conversation import ChatMessage, Sampling, Usage
 from toolspeak.diagnosis.advice import problem
+from toolspeak.diagnosis.labels import task_of
 from toolspeak.errors import RequestError
 from toolspeak.events import Message, new_id
 from toolspeak.journal.record import Problem, StoredTurn
@@ -82,6 +85,22 @@ def read_ahead(answered: AnsweredTurn) -> Generation | None:
     if unmasked(known).startswith(unmasked(cached).rstrip()):
         return None
     return Generation(segments_and_images(known, rendering.images), Sampling(), 1, None, (), own_fields=plan.own_fields)
+
+
+def opening_of(plan: Plan) -> list[int]:
+    """Measure the segments of a first prompt up to the user's own words, which its agent will send again."""
+    history = plan.request.history
+    if any(entry.role == "assistant" for entry in history) or not (words := task_of(history).split()):
+        return []
+    if words[-1].endswith("…"):
+        words = words[:-1] or [words[0][:-1]]
+    parts = segments_and_images(plan.rendering.masked, plan.rendering.images)
+    texts = texts_in(list(takewhile(lambda part: isinstance(part, str), parts)))
+    # An agent's instructions may hold the same words, and they come first.
+    matches = list(re.finditer(r"(?<!\w)" + r"\s+".join(map(re.escape, words)) + r"(?![a-z])", "".join(texts)))
+    end = len(matches[-1].string[: matches[-1].start()].rstrip(" ")) if matches else 0
+    starts = accumulate(map(len, texts), initial=0)
+    return [min(len(text), end - start) for text, start in zip(texts, starts, strict=False) if start < end]
 
 
 def _template_rewrote(plan: Plan, earlier_prompt: str) -> bool:

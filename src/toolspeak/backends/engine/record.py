@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from toolspeak.backends.engine.plan import Plan
+from toolspeak.backends.engine.prefix_cache import opening_of
 from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.events import CallEvent, Diagnostic, Event, Message, Stop, fold
 from toolspeak.journal.record import AssistantTurn, Details, ImageNote, WrittenTurn
@@ -33,6 +34,7 @@ def texts_of(
         sampling=plan.sampling,
         images=[ImageNote(image.digest, image.media_type, len(image.data)) for image in plan.rendering.images.values()],
         attempts=[unmasked(text) for text in transcript.before_each_cut],
+        opening=opening_of(plan),
     )
     parsed = parser.message or sent
     own_calls = {event.call.id: parser.calls[event.offset].own for event in sent_events if isinstance(event, CallEvent)}

@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 from toolspeak.backends.engine.prefix_cache import AnsweredTurn, read_ahead
 from toolspeak.backends.engine.protocol import Engine, Generation
 from toolspeak.concurrency import in_a_thread
+from toolspeak.conversation import Sampling
 from toolspeak.errors import ToolspeakError
 
 log = logging.getLogger("toolspeak")
@@ -20,15 +22,18 @@ _NOTICES_WITHIN = 1.5
 """How many seconds llama-server may take to notice that a client has left. It looks once a second."""
 
 
-class _Answer(NamedTuple):
-    turn: AnsweredTurn
+class _Reading(NamedTuple):
+    name: str
+    """How the log begins its lines about this."""
+    size: int
+    prepare: Callable[[], Generation | None]
     awake_engine: AwakeEngine
 
 
 class CacheWarmer:
     def __init__(self) -> None:
         self._requests = 0
-        self._waiting: _Answer | None = None
+        self._waiting: _Reading | None = None
         self._task: asyncio.Task[None] | None = None
         self._reading: Engine | None = None
         self._interrupted: tuple[Engine, float] | None = None
@@ -42,16 +47,23 @@ class CacheWarmer:
             yield
         finally:
             self._requests -= 1
-            if self._waiting and not self._requests:
-                self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
+            self._start_if_idle()
+
+    def before(self, awake_engine: AwakeEngine, opening: Sequence[str]) -> None:
+        """Read an agent's opening, unless a request has come first."""
+        self._waiting = _Reading(
+            "the agent's opening", 0, lambda: Generation(opening, Sampling(), 1, None, ()), awake_engine
+        )
+        self._start_if_idle()
 
     def after(self, awake_engine: AwakeEngine, turn: AnsweredTurn) -> None:
         """Queue an answer for warming.
 
         Of several, the longest conversation wins, since agents make titles on the side.
         """
-        if not self._waiting or turn.prompt_tokens >= self._waiting.turn.prompt_tokens:
-            self._waiting = _Answer(turn, awake_engine)
+        if not self._waiting or turn.prompt_tokens >= self._waiting.size:
+            name = f"turn {turn.plan.request.id}"
+            self._waiting = _Reading(name, turn.prompt_tokens, partial(read_ahead, turn), awake_engine)
 
     async def wait_until_stopped(self) -> None:
         """Wait until the engine has stopped warming.
@@ -79,19 +91,20 @@ class CacheWarmer:
             self._task.cancel()
         self._waiting = self._reading = None
 
-    async def _warm(self, answer: _Answer) -> None:
-        turn_id = answer.turn.plan.request.id
+    def _start_if_idle(self) -> None:
+        if self._waiting and not self._requests:
+            self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
+
+    async def _warm(self, reading: _Reading) -> None:
         try:
-            if not (generation := await in_a_thread(read_ahead, answer.turn)):
+            if not (generation := await in_a_thread(reading.prepare)):
                 return
-            while (engine := await answer.awake_engine()) and await engine.is_busy():
+            while (engine := await reading.awake_engine()) and await engine.is_busy():
                 await asyncio.sleep(1)
             if engine:
-                log.info(
-                    "turn %s: warmed the cache for a follow-up in %.1fs", turn_id, await self._read(engine, generation)
-                )
+                log.info("%s: warmed the cache in %.1fs", reading.name, await self._read(engine, generation))
         except ToolspeakError as error:
-            log.warning("turn %s: could not warm the cache: %s", turn_id, error)
+            log.warning("%s: could not warm the cache: %s", reading.name, error)
 
     async def _read(self, engine: Engine, generation: Generation) -> float:
         self._reading, began = engine, monotonic()

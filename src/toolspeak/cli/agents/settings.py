@@ -1,11 +1,15 @@
-"""The settings for each agent. Above all they give it the real context size, and make it wait for a slow machine."""
+"""The settings for each agent. Above all they give it the real context size, and make it wait for a slow machine.
 
-import json
-import shlex
+`catalog.py` says how they are printed for a user, and how they reach an agent that toolspeak starts.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-_HOUR = 3600
+HOUR = 3600
+KEY_VARIABLE = "TOOLSPEAK_KEY"
+"""Settings that can name a variable for the gateway's key name this one."""
 # Codex has no prompt of its own for a model in a catalog.
 _CODEX_INSTRUCTIONS = """\
 You are a coding agent, working through the Codex command line in the user's workspace.
@@ -47,38 +51,26 @@ class GatewayFacts:
 
 Save = Callable[[str, object], str]
 """Saves JSON in a file that settings can point to, and returns the file's path."""
+Settings = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Agent:
-    settings: Callable[[GatewayFacts, Save], str]
-    usage: str
-
-
-def _exports(**variables: object) -> str:
-    return "\n".join(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items())
-
-
-def _codex(served: GatewayFacts, save: Save) -> str:
-    def table(**fields: object) -> str:
-        return "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
-
-    general = table(
-        model=served.model,
-        model_provider="toolspeak",
-        model_context_window=served.context,
-        model_catalog_json=save("codex-catalog", {"models": [_codex_entry(served)]}),
-        show_raw_agent_reasoning=True,
-        web_search="disabled",
-    )
-    provider = table(
-        name="toolspeak",
-        base_url=f"{served.url}/v1",
-        wire_api="responses",
-        experimental_bearer_token=served.key,
-        stream_idle_timeout_ms=_HOUR * 1000,
-    )
-    return f"{general}\n\n[model_providers.toolspeak]\n{provider}"
+def codex(served: GatewayFacts, save: Save) -> Settings:
+    provider = {
+        "name": "toolspeak",
+        "base_url": f"{served.url}/v1",
+        "wire_api": "responses",
+        "experimental_bearer_token": served.key,
+        "stream_idle_timeout_ms": HOUR * 1000,
+    }
+    return {
+        "model": served.model,
+        "model_provider": "toolspeak",
+        "model_context_window": served.context,
+        "model_catalog_json": save("codex-catalog", {"models": [_codex_entry(served)]}),
+        "show_raw_agent_reasoning": True,
+        "web_search": "disabled",
+        "model_providers": {"toolspeak": provider},
+    }
 
 
 def _codex_entry(served: GatewayFacts) -> dict[str, object]:
@@ -103,21 +95,27 @@ def _codex_entry(served: GatewayFacts) -> dict[str, object]:
     }
 
 
-def _claude_code(served: GatewayFacts, _: Save) -> str:
-    return _exports(
-        ANTHROPIC_BASE_URL=served.url,
-        ANTHROPIC_API_KEY=served.key,
-        ANTHROPIC_MODEL=served.model,
-        CLAUDE_CODE_MAX_CONTEXT_TOKENS=served.context,
-        CLAUDE_CODE_MAX_OUTPUT_TOKENS=served.output,
-        CLAUDE_CODE_ATTRIBUTION_HEADER=0,
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1,
-        API_TIMEOUT_MS=_HOUR * 1000,
-        CLAUDE_STREAM_IDLE_TIMEOUT_MS=_HOUR * 1000,
-    )
+def claude_code(served: GatewayFacts, _: Save) -> Settings:
+    return {
+        "ANTHROPIC_BASE_URL": served.url,
+        "ANTHROPIC_API_KEY": served.key,
+        "ANTHROPIC_MODEL": served.model,
+        # A subagent may name any of Anthropic's models, and the gateway has none of those.
+        **{f"ANTHROPIC_DEFAULT_{alias}_MODEL": served.model for alias in ("HAIKU", "SONNET", "OPUS", "FABLE")},
+        "CLAUDE_CODE_SUBAGENT_MODEL": served.model,
+        "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": 1,
+        # Most tools are then described only once the model asks for them, which shortens the first prompt.
+        "ENABLE_TOOL_SEARCH": "true",
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": served.context,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": served.output,
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": 0,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1,
+        "API_TIMEOUT_MS": HOUR * 1000,
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": HOUR * 1000,
+    }
 
 
-def _opencode(served: GatewayFacts, _: Save) -> str:
+def opencode(served: GatewayFacts, _: Save) -> Settings:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{served.url}/v1", "apiKey": served.key, "headerTimeout": False, "chunkTimeout": False},
@@ -130,21 +128,22 @@ def _opencode(served: GatewayFacts, _: Save) -> str:
             }
         },
     }
-    return json.dumps({"model": f"toolspeak/{served.model}", "provider": {"toolspeak": provider}}, indent=2)
+    name = f"toolspeak/{served.model}"
+    return {"model": name, "small_model": name, "provider": {"toolspeak": provider}}
 
 
-def _openhands(served: GatewayFacts, _: Save) -> str:
-    return _exports(
-        LLM_MODEL=f"openai/{served.model}",
-        LLM_BASE_URL=f"{served.url}/v1",
-        LLM_API_KEY=served.key,
-        LLM_MAX_INPUT_TOKENS=served.context,
-        LLM_MAX_OUTPUT_TOKENS=served.output,
-        LLM_TIMEOUT=_HOUR,
-    )
+def openhands(served: GatewayFacts, _: Save) -> Settings:
+    return {
+        "LLM_MODEL": f"openai/{served.model}",
+        "LLM_BASE_URL": f"{served.url}/v1",
+        "LLM_API_KEY": served.key,
+        "LLM_MAX_INPUT_TOKENS": served.context,
+        "LLM_MAX_OUTPUT_TOKENS": served.output,
+        "LLM_TIMEOUT": HOUR,
+    }
 
 
-def _roo_code(served: GatewayFacts, _: Save) -> str:
+def roo_code(served: GatewayFacts, _: Save) -> Settings:
     limits = {"contextWindow": served.context, "maxTokens": served.output}
     profile = {
         "id": "toolspeak",
@@ -157,46 +156,45 @@ def _roo_code(served: GatewayFacts, _: Save) -> str:
         "modelTemperature": served.temperature,
     }
     profiles = {"currentApiConfigName": "toolspeak", "apiConfigs": {"toolspeak": profile}}
-    return json.dumps({"providerProfiles": profiles}, indent=2)
+    return {"providerProfiles": profiles}
 
 
-def _kimi_code(served: GatewayFacts, _: Save) -> str:
-    return _exports(
-        KIMI_MODEL_NAME=served.model,
-        KIMI_MODEL_PROVIDER_TYPE="openai",
-        KIMI_MODEL_BASE_URL=f"{served.url}/v1",
-        KIMI_MODEL_API_KEY=served.key,
-        KIMI_MODEL_CAPABILITIES="thinking,image_in" if served.supports_images else "thinking",
-        KIMI_MODEL_MAX_CONTEXT_SIZE=served.context,
-        KIMI_MODEL_MAX_OUTPUT_SIZE=served.output,
-    )
+def kimi_code(served: GatewayFacts, _: Save) -> Settings:
+    return {
+        "KIMI_MODEL_NAME": served.model,
+        "KIMI_MODEL_PROVIDER_TYPE": "openai",
+        "KIMI_MODEL_BASE_URL": f"{served.url}/v1",
+        "KIMI_MODEL_API_KEY": served.key,
+        "KIMI_MODEL_CAPABILITIES": "thinking,image_in" if served.supports_images else "thinking",
+        "KIMI_MODEL_MAX_CONTEXT_SIZE": served.context,
+        "KIMI_MODEL_MAX_OUTPUT_SIZE": served.output,
+    }
 
 
-def _qwen_code(served: GatewayFacts, _: Save) -> str:
+def qwen_code(served: GatewayFacts, _: Save) -> Settings:
     generation = {
         "contextWindowSize": served.context,
-        "timeout": _HOUR * 1000,
-        "streamIdleTimeoutMs": _HOUR * 1000,
+        "timeout": HOUR * 1000,
+        "streamIdleTimeoutMs": HOUR * 1000,
         "modalities": {"image": served.supports_images},
         "samplingParams": {"max_tokens": served.output},
     }
     model = {
         "id": served.model,
-        "envKey": "TOOLSPEAK_KEY",
+        "envKey": KEY_VARIABLE,
         "baseUrl": f"{served.url}/v1",
         "generationConfig": generation,
     }
-    settings = {
+    return {
         # Qwen Code would otherwise end any reply after fifteen minutes.
-        "env": {"TOOLSPEAK_KEY": served.key, "QWEN_STREAM_MAX_LIFETIME_MS": "0"},
+        "env": {KEY_VARIABLE: served.key, "QWEN_STREAM_MAX_LIFETIME_MS": "0"},
         "modelProviders": {"openai": [model]},
         "security": {"auth": {"selectedType": "openai"}},
         "model": {"name": served.model},
     }
-    return json.dumps(settings, indent=2)
 
 
-def _pi(served: GatewayFacts, _: Save) -> str:
+def pi(served: GatewayFacts, _: Save) -> Settings:
     # pi would read $NAME as a variable, and run a key that begins with ! as a command.
     key = served.key.replace("$", "$$").replace("!", "$!")
     model = {
@@ -207,40 +205,23 @@ def _pi(served: GatewayFacts, _: Save) -> str:
         "maxTokens": served.output,
     }
     provider = {"baseUrl": f"{served.url}/v1", "api": "openai-completions", "apiKey": key, "models": [model]}
-    return json.dumps({"providers": {"toolspeak": provider}}, indent=2)
+    return {"providers": {"toolspeak": provider}}
 
 
-def _aider(served: GatewayFacts, save: Save) -> str:
+def aider(served: GatewayFacts, save: Save) -> Settings:
     name = f"openai/{served.model}"
     limits = {"max_input_tokens": served.context, "max_output_tokens": served.output, "max_tokens": served.output}
-    return _exports(
-        AIDER_MODEL=name,
-        AIDER_OPENAI_API_BASE=f"{served.url}/v1",
-        AIDER_OPENAI_API_KEY=served.key,
-        AIDER_TIMEOUT=_HOUR,
-        AIDER_MODEL_METADATA_FILE=save(
+    return {
+        "AIDER_MODEL": name,
+        "AIDER_OPENAI_API_BASE": f"{served.url}/v1",
+        "AIDER_OPENAI_API_KEY": served.key,
+        "AIDER_TIMEOUT": HOUR,
+        "AIDER_MODEL_METADATA_FILE": save(
             "aider-metadata",
             {name: {**limits, "litellm_provider": "openai", "mode": "chat", "supports_vision": served.supports_images}},
         ),
         # aider would send a temperature of 0, at which reasoning models repeat themselves.
-        AIDER_MODEL_SETTINGS_FILE=save(
+        "AIDER_MODEL_SETTINGS_FILE": save(
             "aider-settings", [{"name": name, "edit_format": "diff", "use_repo_map": True, "use_temperature": False}]
         ),
-    )
-
-
-AGENTS = {
-    "codex": Agent(_codex, "Merge this into ~/.codex/config.toml. The first lines must stand above any [table] there."),
-    "claude-code": Agent(_claude_code, "Run these lines in your shell, then start claude."),
-    "opencode": Agent(_opencode, "Save this as opencode.json, in your project or in ~/.config/opencode."),
-    "openhands": Agent(_openhands, "Run these lines in your shell; the SDK reads them with LLM.load_from_env()."),
-    "kimi-code": Agent(_kimi_code, "Run these lines in your shell, then start kimi."),
-    "qwen-code": Agent(_qwen_code, "Merge this into ~/.qwen/settings.json."),
-    "pi": Agent(_pi, "Merge this into ~/.pi/agent/models.json, then start pi and choose the model with /model."),
-    "aider": Agent(_aider, "Run these lines in your shell, then start aider."),
-    "roo-code": Agent(
-        _roo_code,
-        "Save this to a file and load it with Import in Roo Code's settings. "
-        f'In the settings of VS Code, set "roo-cline.apiRequestTimeout": {_HOUR}.',
-    ),
-}
+    }

@@ -11,6 +11,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Collection
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from toolspeak.errors import SetupError
 from toolspeak.journal.record import Author, Details, News, RecalledTurn, StoredTurn, Summary, TurnRecord, WrittenTurn
 from toolspeak.journal.sqlite import prompts, responses
 from toolspeak.journal.sqlite.database import Database
+from toolspeak.journal.sqlite.presence import Presence
 
 log = logging.getLogger("toolspeak")
 
@@ -48,7 +50,10 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
-_RUNNING_SCHEMA = "CREATE TABLE IF NOT EXISTS running (id TEXT PRIMARY KEY, record BLOB NOT NULL);"
+_RUNNING_SCHEMA = """
+CREATE TABLE IF NOT EXISTS running (id TEXT PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS running_in (id TEXT PRIMARY KEY REFERENCES running ON DELETE CASCADE, gateway TEXT NOT NULL);
+"""
 
 _encode = msgspec.json.Encoder().encode
 _WRITTEN_TURN = msgspec.json.Decoder(WrittenTurn)
@@ -61,18 +66,21 @@ class SqliteJournal:
         self._capacity = capacity
         self._unwritten: dict[str, RecalledTurn] = {}
         try:
-            connection = _opened(path)
+            self._presence = Presence(path) if path else None
+            with self._presence.opening() if self._presence else nullcontext():
+                connection = _opened(path)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(f"cannot use {path} as the journal: {error}") from error
         self._database = Database(connection, self._evict)
         self._prompts = prompts.StoredPrompts(connection)
         self.responses = responses.StoredResponses(self._database, capacity // 2)
-        self._outlives_us = path is not None
         self._instance = secrets.token_hex(4)
         self._database.change(self._add_the_interrupted)
 
     def close(self) -> None:
         self._database.close()
+        if self._presence:
+            self._presence.leave()
 
     def flush(self) -> None:
         self._database.flush()
@@ -92,9 +100,12 @@ class SqliteJournal:
         return found
 
     def add_if_killed(self, record: TurnRecord, keys: Collection[str]) -> None:
-        if self._outlives_us:
-            row = [record.summary.id, _encode((record, list(keys)))]
-            self._database.change(partial(self._database.execute, "INSERT INTO running VALUES (?, ?)", row))
+        def insert(gateway: str) -> None:
+            self._database.execute("INSERT INTO running VALUES (?, ?)", [record.summary.id, _encode((record, keys))])
+            self._database.execute("INSERT INTO running_in VALUES (?, ?)", [record.summary.id, gateway])
+
+        if self._presence:
+            self._database.change(partial(insert, self._presence.name))
 
     def forget_key(self, key: str) -> None:
         self._database.change(partial(self._database.execute, "DELETE FROM keys WHERE key = ?", [key]))
@@ -154,13 +165,16 @@ class SqliteJournal:
         return StoredTurn(decoded, msgspec.json.decode(details, type=Details), prompt)
 
     def _add_the_interrupted(self) -> None:
-        for (data,) in self._database.execute("SELECT record FROM running ORDER BY rowid").fetchall():
-            self._insert(*msgspec.json.decode(data, type=tuple[TurnRecord, list[str]]))
+        alive = self._presence.everyone() if self._presence else set()
+        query = "SELECT record, gateway FROM running LEFT JOIN running_in USING (id) ORDER BY running.rowid"
+        for data, gateway in self._database.execute(query).fetchall():
+            if gateway not in alive:
+                self._insert(*msgspec.json.decode(data, type=tuple[TurnRecord, list[str]]))
 
     def _insert(self, record: TurnRecord, keys: Collection[str]) -> None:
         summary = record.summary
         self._database.execute("DELETE FROM running WHERE id = ?", [summary.id])
-        # Another gateway that opened this file has taken the turn for interrupted.
+        # A gateway of an earlier release that opened this file has taken the turn for interrupted.
         self._database.execute("DELETE FROM turns WHERE id = ?", [summary.id])
         self._touch(summary.conversation)
         number = self._database.execute(
@@ -238,7 +252,6 @@ class SqliteJournal:
 
 def _opened(path: Path | None) -> sqlite3.Connection:
     if path:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
     database = sqlite3.connect(path.absolute() if path else ":memory:", check_same_thread=False, timeout=1)
     application, version, tables = (

@@ -88,7 +88,7 @@ class Inspection:
         return json_response(
             {
                 **asdict(turn.summary),
-                **asdict(turn.details),
+                **{name: value for name, value in asdict(turn.details).items() if name != "opening"},
                 "format": format.name if format else "",
                 "stop": stop_of(turn) if format else turn.details.stop,
                 "groups": {note.kind: group_of(note.kind) for note in turn.details.diagnostics},

@@ -47,8 +47,7 @@ class ChildEngine:
             start_new_session=True,
         )
         self._processes = [engine]
-        watchdog = (sys.executable, "-I", "-S", str(_HERE / "watchdog.py"), str(engine.pid))
-        self._processes.append(await asyncio.create_subprocess_exec(*watchdog, stdin=PIPE, start_new_session=True))
+        self._processes.append(await start_watchdog(engine.pid))
         self._reader = asyncio.create_task(self._read_log(engine))
 
     async def exited(self) -> SetupError:
@@ -78,6 +77,12 @@ class ChildEngine:
             self._log.extend(line.decode(errors="replace").rstrip()[:500] for line in lines if line.strip())
         if unfinished.strip():
             self._log.append(unfinished.decode(errors="replace")[:500])
+
+
+async def start_watchdog(pid: int, *folders: Path) -> Process:
+    """Start a process that ends another and deletes its folders if toolspeak dies. Terminate it to call that off."""
+    command = (sys.executable, "-I", "-S", str(_HERE / "watchdog.py"), str(pid), *map(str, folders))
+    return await asyncio.create_subprocess_exec(*command, stdin=PIPE, start_new_session=True)
 
 
 def require_engine(arguments: Sequence[str]) -> str | None:

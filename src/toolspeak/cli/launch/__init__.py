@@ -1,0 +1,1 @@
+"""`toolspeak launch`, which runs an agent on a gateway of its own."""

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from tests.support.gateway import scripted_gateway
@@ -34,6 +36,20 @@ def build(request):
     return request.param
 
 
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=[pytest.mark.slow] * (n > 1 or name == "mlx"))
+        for n, name in enumerate([*BUILDS, "mlx"])
+    ],
+)
+def build_or_mlx(request):
+    """For the tests of what every engine must do."""
+    if request.param == "mlx" and not find_spec("mlx_lm"):
+        pytest.skip("MLX has no build for this machine")
+    return request.param
+
+
 @pytest.fixture(autouse=True, scope="session")
 def one_thread_for_each_engine():
     """Tests run side by side, and llama.cpp's threads spin while they wait for one that has no core."""
@@ -44,7 +60,8 @@ def one_thread_for_each_engine():
 
 @pytest.fixture(autouse=True, scope="session")
 def own_data_folder(tmp_path_factory):
-    """`toolspeak config` keeps files there."""
+    """`toolspeak config` and `toolspeak launch` keep files there."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield

@@ -17,8 +17,8 @@ from toolspeak.formats.files import from_toml
 from toolspeak.json_codec import decode_json
 from toolspeak.thinking_hints import THINKING_WORDS
 
-BackendKind = Literal["model", "engine", "upstream"]
-"""Each is named for the option that chooses it. With "model", toolspeak starts an engine itself."""
+BackendKind = Literal["model", "mlx", "engine", "upstream"]
+"""Each is named for the option that chooses it. With "model", toolspeak starts llama.cpp itself."""
 
 
 class FormatOption(click.ParamType):  # type: ignore[type-arg]  # It is generic only in later releases.
@@ -65,7 +65,7 @@ class Option:
     """If not, the command line takes it as an argument."""
 
 
-_ENGINES: tuple[BackendKind, ...] = ("model", "engine")
+_ENGINES: tuple[BackendKind, ...] = ("model", "mlx", "engine")
 _POSITIVE = click.IntRange(1)
 
 
@@ -75,6 +75,12 @@ class Config:
     engine_arguments: Annotated[
         Sequence[str], Option("More arguments for llama-server.", backends=("model",), is_a_flag=False)
     ] = ()
+    mlx: Annotated[str | Path | None, Option("Run this folder or Hugging Face repository on MLX.", metavar="MODEL")] = (
+        None
+    )
+    trust_remote_code: Annotated[
+        bool, Option("Let an --mlx model run the Python files that come with it.", click.BOOL, backends=("mlx",))
+    ] = False
     engine: Annotated[
         str | Sequence[str], Option("Stand in front of the engine or router at this URL; repeatable.", metavar="URL")
     ] = ()
@@ -101,7 +107,7 @@ class Config:
         Option(
             "The context size of an engine that toolspeak starts, or of Ollama.",
             _POSITIVE,
-            backends=("model", "upstream"),
+            backends=("model", "mlx", "upstream"),
         ),
     ] = None
     max_tokens: Annotated[
@@ -173,11 +179,11 @@ class Config:
 
     @property
     def has_a_backend(self) -> bool:
-        return bool(self.model or self.engines or self.upstream)
+        return bool(self.model or self.mlx or self.engines or self.upstream)
 
     @property
     def backend_kind(self) -> BackendKind:
-        return "upstream" if self.upstream else "engine" if self.engines else "model"
+        return "upstream" if self.upstream else "engine" if self.engines else "mlx" if self.mlx else "model"
 
     def chosen(self) -> Iterator[str]:
         """Yield the names of the options that are not at their defaults."""

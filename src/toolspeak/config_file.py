@@ -16,7 +16,7 @@ import click
 from toolspeak.config import OPTIONS, BackendKind, Config, is_repeatable
 from toolspeak.errors import OptionError, UnknownOptionError
 
-_MAY_BE_FILES = ("model", "template", "format")
+_MAY_BE_FILES = ("model", "mlx", "template", "format")
 _WANTED = {"boolean": "true or false", "integer": "a whole number", "float": "a number", "json": "a table"}
 
 
@@ -62,7 +62,7 @@ def _options_of_a_model(table: Any, place: str, folder: Path) -> dict[str, Any]:
         key = place + name.replace("_", "-")
         if OPTIONS[name].scope != "model":
             raise OptionError(f"{key}: this is for the whole gateway, so it goes above all tables")
-        if name in ("engine_key", "ctx_size", "engine_arguments") and not has_a_backend:
+        if name in ("engine_key", "ctx_size", "engine_arguments", "trust_remote_code") and not has_a_backend:
             raise OptionError(f"{key}: this needs the table to have its own engine or model")
         if name in ("upstream_key", "upstream_timeout") and not has_a_backend:
             raise OptionError(f"{key}: this needs the table to have its own upstream")

@@ -13,6 +13,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.support.mlx_models import as_mlx_folder
 from toolspeak.backends.engine import child
 from toolspeak.backends.engine.adapters.llama.settings import option_value
 
@@ -55,7 +56,9 @@ def wait_until(condition, seconds=30):
 def real_engine(build, model, context=16384, arguments=()):
     """A stock server: no --special, and the template that is in the GGUF. With no model it is a router."""
     port = free_port()
-    if server := BUILDS[build]:
+    if build == "mlx":
+        command = [sys.executable, "-m", f"{child.__name__}.mlx", as_mlx_folder(model), model.name, port, context, ""]
+    elif server := BUILDS[build]:
         command = [
             server,
             *(["-m", model] if model else []),
@@ -88,7 +91,9 @@ def real_engine(build, model, context=16384, arguments=()):
         )
         try:
             url = f"http://127.0.0.1:{port}"
-            wait_until(lambda: process.poll() is not None or fetch(f"{url}/health"), 120)
+            wait_until(
+                lambda: process.poll() is not None or fetch(f"{url}/{'v1/models' if build == 'mlx' else 'health'}"), 120
+            )
             if process.poll() is not None:
                 log.seek(0)
                 raise RuntimeError(log.read().decode(errors="replace")[-2000:])

@@ -25,6 +25,10 @@ class Item:
     """The name of the rule that this item refers to, or None if the item is literal text."""
     optional: bool
     repeats: int = 1
+    text: str = ""
+    """A literal or a character class, in GBNF."""
+    suffixes: tuple[str, ...] = ()
+    """Its repetitions, such as `*` and `{1,3}`, the innermost first."""
 
 
 class GbnfReader:
@@ -61,10 +65,11 @@ class GbnfReader:
             item = self._atom()
             while self._kind == "repeat":
                 counts = _BOUNDS.get(self._token) or [int(count) for count in re.findall(r"\d+", self._token)]
-                item = Item(item.rule, item.optional or counts[0] == 0, item.repeats * max(*counts, 1))
+                suffix, repeats = "".join(self._token.split()), item.repeats * max(*counts, 1)
+                item = Item(item.rule, item.optional or counts[0] == 0, repeats, item.text, (*item.suffixes, suffix))
                 if item.repeats >= MAX_REPEATS or counts[0] > counts[-1]:
                     self._fail(f"a repeat must count upwards, and stay under {MAX_REPEATS:,} with those inside it")
-                self._take("".join(self._token.split()))
+                self._take(suffix)
             items.append(item)
         if not items:
             self.written.append('""')
@@ -79,7 +84,7 @@ class GbnfReader:
             # Use spellings that llama.cpp and xgrammar read in the same way.
             spelled = token.replace("\\\\", r"\x5c").replace("\n", r"\n").replace("\r", r"\r")
             self._take(r"[\x00-\U0010ffff]" if token == "." else spelled)
-            return Item(None, token == '""')
+            return Item(None, token == '""', text=self.written[-1])
         self._take("(")
         options = self.rules[f"({start}"] = self._alternatives()
         if self._token != ")":

@@ -1,4 +1,4 @@
-"""Turns what the user gave as MODEL into a GGUF file on disk, downloading it if need be."""
+"""Turns what the user gave as MODEL into files on disk, downloading them if need be."""
 
 import json
 import os
@@ -18,6 +18,7 @@ _CONVERTED = {STARTER: "chat_template.jinja", "HuggingFaceTB/SmolLM2-360M-Instru
 DEFAULT_QUANT = "Q4_K_M"
 REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?")
 
+_CHECKPOINT_FILES = ["model*.safetensors", "*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 
 
@@ -42,6 +43,23 @@ def find_weights(model: str | None, say: Callable[[str], None], with_projector: 
     if model.endswith(".gguf") or not (repository := REPOSITORY.fullmatch(model)):
         raise SetupError(f"there is no file {model}. MODEL is a GGUF file, or a Hugging Face repository[:quant].")
     return _download(repository[1], repository[2], say, with_projector)
+
+
+def find_checkpoint(model: str, say: Callable[[str], None]) -> Path:
+    """Return the folder of a model in Hugging Face's own layout, as MLX takes it."""
+    folder = Path(model).expanduser().absolute()
+    if not folder.exists() and not model.endswith(".gguf") and (named := REPOSITORY.fullmatch(model)) and not named[2]:
+        import huggingface_hub as hub
+
+        say(f"Getting {model}, unless it is in Hugging Face's cache")
+        with hub_errors(model):
+            folder = Path(hub.snapshot_download(model, allow_patterns=_CHECKPOINT_FILES))
+    if not ((folder / "config.json").is_file() and any(folder.glob("*.safetensors"))):
+        raise SetupError(
+            f"{model} is not a model for MLX, which is a folder or a Hugging Face repository with config.json and "
+            "safetensors files. Pass a GGUF model as MODEL, without --mlx."
+        )
+    return folder
 
 
 def models_among(names: list[str]) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from toolspeak.backends.chat.adapters.http import upstream_transport
 from toolspeak.backends.chat.backend import ChatBackend
 from toolspeak.backends.engine.adapters.http import engine_transport
 from toolspeak.backends.engine.backend import EngineBackend
-from toolspeak.backends.engine.child.process import ChildEngine, chooses_projector, require_engine
+from toolspeak.backends.engine.child.commands import llama_child, mlx_child
 from toolspeak.backends.options import BackendConfig, ModelConfig
 from toolspeak.backends.protocol import Backend
 from toolspeak.config import OPTIONS, BackendKind, Config, flag_of
@@ -17,7 +17,6 @@ from toolspeak.formats import format_named
 from toolspeak.learning.choice import choose_format
 from toolspeak.models.info import ModelInfo
 from toolspeak.models.templates import find_template
-from toolspeak.models.weights import find_weights
 from toolspeak.thinking_hints import read_thinking
 from toolspeak.turns.settings import TurnSettings
 
@@ -25,6 +24,7 @@ log = logging.getLogger("toolspeak")
 
 _IN_WORDS: dict[BackendKind, str] = {
     "model": "an engine that toolspeak starts",
+    "mlx": "a model on MLX",
     "engine": "an engine that is already running",
     "upstream": "an upstream",
 }
@@ -38,7 +38,7 @@ def make_backends(config: Config) -> list[Backend]:
         raise SetupError("--upstream-key cannot serve several upstreams; give each its key in its own table")
     if config.model_name and len(config.engines) > 1:
         raise SetupError("--model-name cannot name the models of several engines; give each a table in --config")
-    for_all = replace(config, model=None, engine=(), model_name=None, upstream=None, upstream_key=shared_key)
+    for_all = replace(config, model=None, mlx=None, engine=(), model_name=None, upstream=None, upstream_key=shared_key)
     tables = {name: replace(for_all, **options) for name, options in config.models.items()}
     apart = {name: own for name, own in tables.items() if own.has_a_backend}
     sharing = {name: own for name, own in tables.items() if name not in apart}
@@ -85,6 +85,8 @@ def _backends_of(config: Config, sharing: Mapping[str, Config], only: str | None
     kind = config.backend_kind
     default = _model_config(config, kind)
     by_name = {name: _model_config(own, kind) for name, own in sharing.items()}
+    if config.mlx and (config.model or config.engines or config.upstream):
+        raise SetupError("--mlx cannot go with MODEL, --engine or --upstream; give each a table in --config")
     if config.upstream:
         if config.model or config.engines:
             raise SetupError("--upstream cannot go with --engine or MODEL; give each a table in --config")
@@ -93,10 +95,10 @@ def _backends_of(config: Config, sharing: Mapping[str, Config], only: str | None
     if config.engines:
         models = BackendConfig(default, by_name, only)
         return [EngineBackend(engine_transport(url, config.engine_key), models) for url in config.engines]
-    require_engine(config.engine_arguments)
-    wants_projector = not chooses_projector(config.engine_arguments)
-    weights = find_weights(str(config.model) if config.model else None, log.info, wants_projector)
-    child = ChildEngine(weights, config.ctx_size, config.engine_arguments)
+    if config.mlx:
+        child = mlx_child(str(config.mlx), config.ctx_size, config.trust_remote_code)
+    else:
+        child = llama_child(str(config.model) if config.model else None, config.ctx_size, config.engine_arguments)
     return [EngineBackend(engine_transport(child.url, child.key), BackendConfig(default, by_name), child)]
 
 

@@ -1,4 +1,4 @@
-"""The engine contract and the turn grammar, on real llama.cpp builds running stand-in models."""
+"""The engine contract and the turn grammar, on real llama.cpp builds and MLX, running stand-in models."""
 
 import json
 
@@ -36,8 +36,11 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def gateway(build, model):
-    with real_engine(build, model.path, context=4096) as url, gateway_for(url, url, engine_key=ENGINE_KEY) as gateway:
+def gateway(build_or_mlx, model):
+    with (
+        real_engine(build_or_mlx, model.path, context=4096) as url,
+        gateway_for(url, url, engine_key=ENGINE_KEY) as gateway,
+    ):
         yield gateway
 
 
@@ -108,17 +111,18 @@ def test_overflow_is_the_error_that_agents_compact_on(gateway, stream):
     assert caught.value.code == "context_length_exceeded"
 
 
-def test_a_bos_that_the_template_writes_is_not_doubled(build, tmp_path):
+def test_a_bos_that_the_template_writes_is_not_doubled(build_or_mlx, tmp_path):
     source = "{{ bos_token }}{% for message in messages %}{{ message.content }}{% endfor %}"
     path = stand_in(tmp_path / "bos.gguf", source, special=["<s>", "<|im_end|>", "<extra>"], bos="<s>").path
-    with real_engine(build, path) as url, gateway_for(url, engine_key=ENGINE_KEY) as gateway:
-        assert len(fetch(f"{url}/tokenize", {"content": "<s>ab", "add_special": True})["tokens"]) == 4
+    with real_engine(build_or_mlx, path) as url, gateway_for(url, engine_key=ENGINE_KEY) as gateway:
+        if build_or_mlx != "mlx":
+            assert len(fetch(f"{url}/tokenize", {"content": "<s>ab", "add_special": True})["tokens"]) == 4
         assert gateway.chat(messages=[user("ab")], max_tokens=1, seed=3, logit_bias={"97": 50}).usage.prompt_tokens == 3
         # This token is in no template or format, so only the vocabulary can have told of it.
         assert gateway.chat(messages=[user("<extra>")], max_tokens=1, logit_bias={"97": 50}).usage.prompt_tokens == 8
 
 
-def test_a_kimi_vocabulary_under_another_template_is_refused(build, tmp_path):
+def test_a_kimi_vocabulary_under_another_template_is_refused(build_or_mlx, tmp_path):
     path = stand_in(tmp_path / "wrong.gguf", template("Qwen-Qwen2.5-7B-Instruct")).path
-    with real_engine(build, path) as url, pytest.raises(SetupError, match="--template"):
+    with real_engine(build_or_mlx, path) as url, pytest.raises(SetupError, match="--template"):
         gateway_for(url, engine_key=ENGINE_KEY).__enter__()

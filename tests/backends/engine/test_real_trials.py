@@ -23,11 +23,11 @@ MODELS = {
 
 
 @pytest.fixture(scope="module")
-def gateway(request, build, tmp_path_factory):
+def gateway(request, build_or_mlx, tmp_path_factory):
     first, second = MODELS[request.param]
     path = tmp_path_factory.mktemp("model") / "model.gguf"
     stand_in(path, template("Kimi-K2-Thinking"), scripts=[first], second_choices=[second])
-    with real_engine(build, path) as url, gateway_for(url, engine_key=ENGINE_KEY, break_loops=True) as gateway:
+    with real_engine(build_or_mlx, path) as url, gateway_for(url, engine_key=ENGINE_KEY, break_loops=True) as gateway:
         yield gateway
 
 

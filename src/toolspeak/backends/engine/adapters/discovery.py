@@ -15,8 +15,10 @@ from toolspeak.backends.engine.adapters.cards import Card, Cards, Status
 from toolspeak.backends.engine.adapters.http import EngineKeyError, out_of_swap, through_swap
 from toolspeak.backends.engine.adapters.llama.server import LlamaServer
 from toolspeak.backends.engine.adapters.llama.settings import Props, context_in
+from toolspeak.backends.engine.adapters.mlx import Mlx
 from toolspeak.backends.engine.adapters.sglang import Sglang
 from toolspeak.backends.engine.adapters.vllm import Vllm
+from toolspeak.backends.engine.child.mlx.wire import OWNER
 from toolspeak.backends.engine.protocol import Engine, FieldRefusedError
 from toolspeak.backends.transport import Transport, UnreadableError
 from toolspeak.errors import EngineUnavailableError, SetupError
@@ -119,6 +121,8 @@ async def detect_engine(transport: Transport, arguments: Sequence[str] = ()) -> 
     owner = card.owned_by if card else ""
     if owner in _LOOKALIKES:
         raise unknown_engine(transport, owner)
+    if owner == OWNER:
+        return Mlx(transport)
     if props := await transport.optional("/props", Props):
         return LlamaServer(transport, props.n_ctx is not None, arguments)
     if owner == "sglang" or (owner != "vllm" and await transport.optional("/model_info", dict[str, Any]) is not None):

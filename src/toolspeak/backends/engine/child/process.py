@@ -3,30 +3,30 @@
 import asyncio
 import os
 import secrets
-import shutil
 import socket
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from toolspeak.errors import SetupError
-from toolspeak.models.weights import Weights
 
+KEY_VARIABLE = "LLAMA_API_KEY"
+"""llama-server reads its key from this variable, and so does the MLX process."""
 _HERE = Path(__file__).parent
 
 
 class ChildEngine:
-    def __init__(self, weights: Weights, context: int | None, arguments: Sequence[str]) -> None:
+    def __init__(self, model: Path, command: Callable[[int], list[str]], arguments: Sequence[str] = ()) -> None:
+        """`command` makes the command line for a port. `arguments` are those in it that the user gave."""
         self.key = secrets.token_urlsafe(24)
         self.port = _free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.model = weights.model
+        self.model = model
         self.arguments = tuple(arguments)
-        self._command = _command(weights, self.port, context, arguments)
+        self._command = command(self.port)
         self._log: deque[str] = deque(maxlen=25)
         self._processes: list[Process] = []
         self._reader: asyncio.Task[None] | None = None
@@ -43,7 +43,7 @@ class ChildEngine:
             stdin=DEVNULL,
             stdout=PIPE,
             stderr=STDOUT,
-            env={**os.environ, "LLAMA_API_KEY": self.key},
+            env={**os.environ, KEY_VARIABLE: self.key},
             start_new_session=True,
         )
         self._processes = [engine]
@@ -83,35 +83,6 @@ async def start_watchdog(pid: int, *folders: Path) -> Process:
     """Start a process that ends another and deletes its folders if toolspeak dies. Terminate it to call that off."""
     command = (sys.executable, "-I", "-S", str(_HERE / "watchdog.py"), str(pid), *map(str, folders))
     return await asyncio.create_subprocess_exec(*command, stdin=PIPE, start_new_session=True)
-
-
-def require_engine(arguments: Sequence[str]) -> str | None:
-    """Return the path of llama-server, or None for the embedded engine. This raises if there is neither."""
-    if server := shutil.which("llama-server"):
-        return server
-    if arguments:
-        raise SetupError("arguments after -- are for llama-server, which is not on PATH")
-    if not find_spec("xllamacpp"):
-        raise SetupError(
-            "there is no engine to run the model with. Put llama.cpp's llama-server on PATH, "
-            "or install toolspeak again with its `embedded` extra."
-        )
-    return None
-
-
-def chooses_projector(arguments: Sequence[str]) -> bool:
-    options = {"-mm", "--mmproj", "-mmu", "--mmproj-url", "--no-mmproj", "--no-mmproj-auto"}
-    return not options.isdisjoint(arguments) or "LLAMA_ARG_MMPROJ" in os.environ
-
-
-def _command(weights: Weights, port: int, context: int | None, arguments: Sequence[str]) -> list[str]:
-    model, projector = str(weights.model), str(weights.projector or "")
-    if server := require_engine(arguments):
-        size = ["--ctx-size", str(context)] if context else []
-        sight = ["--mmproj", projector] if projector else []
-        # toolspeak's own arguments come last, so that they override the user's.
-        return [server, "--model", model, *size, *sight, *arguments, "--host", "127.0.0.1", "--port", str(port)]
-    return [sys.executable, "-P", str(_HERE / "embedded.py"), model, str(port), str(context or 0), projector]
 
 
 def _free_port() -> int:

@@ -8,11 +8,12 @@ import psutil
 import pytest
 
 from tests.server.test_agents import block, calls_of
-from tests.support.agents import CODEX_OFFLINE, isolated, launch_agent
+from tests.support.agents import CODEX_OFFLINE, first_prompt_of_a_second_launch, isolated, launch_agent
 from tests.support.gateway import gateway_for, in_background
 from tests.support.processes import COMMAND
 from tests.support.real_engines import wait_until
 from tests.support.scripted_engine import Pause, ScriptedEngine
+from tests.support.stand_ins import stand_in
 from tests.support.vendor import template
 
 pytestmark = pytest.mark.agents
@@ -141,3 +142,11 @@ def test_an_agent_is_driven_in_a_terminal_where_ctrl_c_is_its_own(engine, tmp_pa
             r"The client hung up.*\s+Unless you stopped", terminal.before.decode()
         )
     wait_until(lambda: not [each for each in psutil.process_iter(["cwd"]) if str(tmp_path) in (each.info["cwd"] or "")])
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_after_the_engines_restart_most_of_the_first_prompt_is_cached(tmp_path, agent):
+    model = stand_in(tmp_path / "model.gguf", template("Kimi-K2-Thinking"), scripts=[["All done."]])
+    cached, whole = first_prompt_of_a_second_launch(agent, tmp_path, model.path)
+    print(f"{cached:,} of {whole:,} tokens were cached")
+    assert whole > 5000 and cached > 0.8 * whole

@@ -10,7 +10,7 @@ from tests.support.gateway import gateway_for, in_background, scripted_gateway
 from tests.support.processes import serving
 from tests.support.real_engines import wait_until
 from tests.support.samples import TOOLS, assistant, history_call, kimi_call, kimi_section, result, tool, user
-from tests.support.scripted_engine import ScriptedEngine
+from tests.support.scripted_engine import Pause, ScriptedEngine
 from tests.support.sdk_clients import chat_step
 from tests.support.vendor import template
 from toolspeak.errors import SetupError
@@ -145,3 +145,13 @@ def test_a_file_with_zeroed_pages_is_refused_at_the_start(tmp_path):
     path.write_bytes(data[:8192] + bytes(8192) + data[16384:])
     with pytest.raises(SetupError, match="is damaged"):
         SqliteJournal(path, 1 << 20)
+
+
+def test_a_gateway_that_starts_leaves_anothers_running_turn_alone(tmp_path):
+    engine = ScriptedEngine(template("Kimi-K2-Thinking"))
+    with scripted_gateway(engine, journal=tmp_path / "journal.db") as first:
+        engine.play(["Hm", Pause(60)])
+        with first.openai.chat.completions.create(model="any", messages=[user()], stream=True) as chunks:
+            next(chunks)
+            with scripted_gateway(engine, journal=tmp_path / "journal.db") as second:
+                assert "killed" not in [turn["outcome"] for turn in second.http("/turns").json]

@@ -3,12 +3,14 @@
 import os
 import shlex
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.support.processes import COMMAND
 from toolspeak.cli.agents.catalog import AGENTS
+from toolspeak.journal.sqlite.journal import SqliteJournal
 
 _OPENHANDS = """
 import sys
@@ -119,3 +121,21 @@ def _run(command, folder, environment, seconds, may_fail):
     )
     assert done.returncode == 0 or may_fail, done.stdout[-2000:] + done.stderr[-2000:]
     return done
+
+
+def first_prompt_of_a_second_launch(agent, folder, model):
+    """Launch twice with different tasks, each on a new engine, and return the second's cached and whole prompt tokens.
+
+    The second agent starts once the opening has been read, like a user who takes that long to type.
+    """
+    program, state = folder / "bin" / AGENTS[agent].program.command, folder / "home/.local/state/toolspeak"
+    launch_agent(agent, folder, model, "--ctx-size", 65536, task="Count the files.")
+    real = program.resolve()
+    program.unlink()
+    wait = f"until grep -qs 'opening: warmed' {state}/*.log; do sleep 0.2; done"
+    program.write_text(f'#!/bin/sh\n{wait}\nexec {real} "$@"')
+    program.chmod(0o755)
+    launch_agent(agent, folder, model, "--ctx-size", 65536, task="What day is it?")
+    with closing(SqliteJournal(state / "journal.sqlite", 1 << 30)) as journal:
+        usage = next(turn for turn in journal.summaries(10) if turn.task == "What day is it?").usage
+    return usage.cached_tokens, usage.prompt_tokens

@@ -15,7 +15,7 @@ from tests.support.samples import TOOLS, kimi_call, kimi_section, user
 from tests.support.scripted_engine import Die, Pause, ScriptedEngine
 from tests.support.sdk_clients import responses_tools
 from tests.support.vendor import template
-from toolspeak.journal.sqlite.journal import SqliteJournal
+from toolspeak.journal.sql.journal import SqliteJournal
 
 RESPONSES = "/v1/responses"
 

@@ -14,7 +14,7 @@ from tests.support.scripted_engine import Pause, ScriptedEngine
 from tests.support.sdk_clients import chat_step
 from tests.support.vendor import template
 from toolspeak.errors import SetupError
-from toolspeak.journal.sqlite.journal import SqliteJournal
+from toolspeak.journal.sql.journal import SqliteJournal
 
 OWN = '{ "path": "é",\n"n": 1.0, "on": true}'
 EDIT = [tool("edit", {"path": {}, "n": {}, "on": {}, "all": {"default": False}}, [])]

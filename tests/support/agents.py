@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.processes import COMMAND
 from toolspeak.cli.agents.catalog import AGENTS
-from toolspeak.journal.sqlite.journal import SqliteJournal
+from toolspeak.journal.sql.journal import SqliteJournal
 
 _OPENHANDS = """
 import sys

@@ -18,7 +18,7 @@ from toolspeak.conversation import ReplyEvent, Request
 from toolspeak.errors import EngineUnavailableError, SetupError, ToolspeakError
 from toolspeak.journal.protocol import Journal
 from toolspeak.journal.record import TurnRecord
-from toolspeak.journal.sqlite.journal import SqliteJournal
+from toolspeak.journal.sql.journal import SqliteJournal
 from toolspeak.runtime.log import log_text, log_turn
 from toolspeak.runtime.metrics import Metrics
 from toolspeak.runtime.openings import last_opening

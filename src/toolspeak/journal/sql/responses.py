@@ -15,7 +15,7 @@ from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from toolspeak.journal.protocol import Item
-from toolspeak.journal.sqlite.database import Database
+from toolspeak.journal.sql.database import Database
 from toolspeak.json_codec import decode_json, encode
 
 log = logging.getLogger("toolspeak")

@@ -19,8 +19,8 @@ import msgspec
 
 from toolspeak.errors import SetupError
 from toolspeak.journal.record import Author, Details, News, RecalledTurn, StoredTurn, Summary, TurnRecord, WrittenTurn
-from toolspeak.journal.sqlite import prompts, responses
-from toolspeak.journal.sqlite.database import Database
+from toolspeak.journal.sql import prompts, responses
+from toolspeak.journal.sql.database import Database
 from toolspeak.journal.sqlite.presence import Presence
 
 log = logging.getLogger("toolspeak")

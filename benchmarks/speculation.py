@@ -13,11 +13,12 @@ from toolspeak.models.weights import find_weights
 
 KINDS = ("none", "ngram-simple", "ngram-mod")
 LETTER = (
-    "The harbor office opens at six and closes when the last ferry has left. Skippers report their draught on arrival, "
-    "and pay for a berth by the night. Fuel is sold at the north quay only. Do not leave nets on the slipway, since the "
-    "lifeboat must be able to launch at any hour. In fog, sound one long blast every two minutes, and keep to the marked "
-    "channel. Visitors may use the showers behind the chandlery, for which the key hangs in the office. Rubbish goes in "
-    "the green skips, and waste oil in the tank beside the crane. Dogs must be kept on a lead on all pontoons."
+    "The harbor office opens at six and closes when the last ferry has left. Skippers report their draught on "
+    "arrival, and pay for a berth by the night. Fuel is sold at the north quay only. Do not leave nets on the "
+    "slipway, since the lifeboat must be able to launch at any hour. In fog, sound one long blast every two minutes, "
+    "and keep to the marked channel. Visitors may use the showers behind the chandlery, for which the key hangs in "
+    "the office. Rubbish goes in the green skips, and waste oil in the tank beside the crane. Dogs must be kept on a "
+    "lead on all pontoons."
 )
 TOOLS = [tool("write_file", {"path": {"type": "string"}, "text": {"type": "string"}}, description="Write a file.")]
 

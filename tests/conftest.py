@@ -5,6 +5,7 @@ import pytest
 from tests.support.gateway import scripted_gateway
 from tests.support.real_engines import BUILDS
 from tests.support.scripted_engine import ScriptedEngine
+from tests.support.services import Postgres
 from tests.support.vendor import template
 
 
@@ -65,3 +66,15 @@ def own_data_folder(tmp_path_factory):
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def journal(request, tmp_path):
+    """The place of a new journal, in each kind of store."""
+    return tmp_path / "journal.db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()

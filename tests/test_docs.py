@@ -5,9 +5,12 @@ import pytest
 
 from tests.support.trained import converted_by_toolspeak
 from toolspeak.cli import main
+from toolspeak.config import Config
 from toolspeak.config_file import read_config
 from toolspeak.formats import FORMATS
 from toolspeak.formats.files import from_toml
+from toolspeak.runtime.setup import make_backends
+from toolspeak.server.guards import guards_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
@@ -52,6 +55,13 @@ def test_the_example_of_a_config_file_is_valid(tmp_path):
     (tmp_path / "example.toml").write_text(example)
     options = read_config(tmp_path / "example.toml")
     assert options["models"]["qwen3.5-4b"] == {"thinking": "off", "template_kwargs": {"preserve_thinking": True}}
+
+
+def test_the_config_file_of_the_deployment_is_valid(tmp_path):
+    (example,) = re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs/deployment.md"], re.DOTALL)
+    (tmp_path / "team.toml").write_text(example)
+    config = Config(**read_config(tmp_path / "team.toml"))
+    assert [team.name for team in guards_for(config).teams] == ["", "search", "prometheus"] and make_backends(config)
 
 
 def test_the_example_of_a_format_file_is_valid():

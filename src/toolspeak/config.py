@@ -4,7 +4,7 @@ The field `max_tokens` is the flag `--max-tokens`, the variable `TOOLSPEAK_MAX_T
 file, and the keyword `max_tokens` of `Client`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -50,6 +50,28 @@ class JsonObject(click.ParamType):  # type: ignore[type-arg]  # It is generic on
         if not isinstance(decoded, dict):
             self.fail("it must be a JSON object", parameter, context)
         return decoded
+
+
+class JournalPlace(click.Path):
+    """Takes a file, or a database's URL, which a `Path` would garble."""
+
+    def convert(self, value: Any, parameter: click.Parameter | None, context: click.Context | None) -> Any:
+        return value if "://" in str(value) else Path(str(super().convert(value, parameter, context)))
+
+
+class Key(click.types.StringParamType):
+    def split_envvar_value(self, value: str) -> Sequence[str]:
+        """A key may hold spaces, so a variable holds just one."""
+        return [value]
+
+
+@dataclass(frozen=True)
+class Team:
+    name: str = ""
+    """This is empty for those who have `--api-key`, or need no key. They see everything."""
+    key: str = field(default="", repr=False)
+    models: Collection[str] | None = None
+    """The models that the team may use, or None for all."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +166,10 @@ class Config:
             backends=_ENGINES,
         ),
     ] = False
-    api_key: Annotated[str | None, Option("The key that clients must send.", scope="server")] = None
+    api_key: Annotated[
+        str | Sequence[str] | None,
+        Option("A key that clients may send, which sees everything; repeatable.", Key(), scope="server"),
+    ] = ()
     engine_key: Annotated[str | None, Option("The key that the engine wants.", backends=("engine",))] = None
     upstream_key: Annotated[str | None, Option("The key that the upstream wants.", backends=("upstream",))] = None
     upstream_timeout: Annotated[
@@ -164,7 +189,7 @@ class Config:
     ] = False
     journal: Annotated[
         str | Path | None,
-        Option("Keep the journal of turns in this file, not in memory.", click.Path(path_type=Path), scope="runtime"),
+        Option("Keep the journal of turns in this file or PostgreSQL database.", JournalPlace(), scope="runtime"),
     ] = None
     journal_size: Annotated[int, Option("The journal's size limit, in MiB.", _POSITIVE, scope="runtime")] = 128
     log_text: Annotated[
@@ -172,6 +197,14 @@ class Config:
     ] = False
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For each named model, the options in which it differs from the above."""
+    keys: Sequence[Team] = ()
+    """The teams of the config file's `[keys.NAME]` tables."""
+
+    @property
+    def teams(self) -> list[Team]:
+        """Everyone who has a key."""
+        api_keys = [self.api_key] if isinstance(self.api_key, str) else self.api_key or ()
+        return [*(Team(key=key) for key in api_keys if key), *self.keys]
 
     @property
     def engines(self) -> list[str]:
@@ -191,7 +224,7 @@ class Config:
 
 
 OPTIONS: dict[str, Option] = {
-    declared.name: get_args(declared.type)[1] for declared in fields(Config) if declared.name != "models"
+    declared.name: get_args(declared.type)[1] for declared in fields(Config) if declared.name not in ("models", "keys")
 }
 
 

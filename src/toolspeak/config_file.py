@@ -1,6 +1,7 @@
 """Reads options that come as a table: the TOML file of `serve --config`, or the keywords of a `Client`.
 
-The options at the top are for all models, and those in `[models.NAME]` are for one.
+The options at the top are for all models, and those in `[models.NAME]` are for one. Each `[keys.NAME]` is a
+team.
 """
 
 import json
@@ -13,7 +14,7 @@ from typing import Any, get_args
 
 import click
 
-from toolspeak.config import OPTIONS, BackendKind, Config, is_repeatable
+from toolspeak.config import OPTIONS, BackendKind, Config, Team, is_repeatable
 from toolspeak.errors import OptionError, UnknownOptionError
 
 _MAY_BE_FILES = ("model", "mlx", "template", "format")
@@ -49,8 +50,26 @@ def read_options(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if not isinstance(tables, Mapping):
         raise OptionError("models: it must hold a table for each model, as in [models.NAME]")
     models = {name: _options_of_a_model(table, f"models.{name}.", folder) for name, table in tables.items()}
-    options = _options({key: value for key, value in given.items() if key != "models"}, "", folder)
-    return {**options, "models": models} if models else options
+    options = _options({key: value for key, value in given.items() if key not in ("models", "keys")}, "", folder)
+    return options | {
+        name: value for name, value in (("models", models), ("keys", _teams(given.get("keys", {})))) if value
+    }
+
+
+def _teams(tables: Any) -> tuple[Team, ...]:
+    if not (isinstance(tables, Mapping) and all(isinstance(table, Mapping) for table in tables.values())):
+        raise OptionError("keys: it must hold a table for each team, as in [keys.NAME]")
+    for name, table in tables.items():
+        key, models = table.get("key"), table.get("models", [])
+        if not (name.strip() and name.isprintable()):
+            raise OptionError(f"keys: {name!r} cannot be a team's name")
+        if unknown := table.keys() - {"key", "models"}:
+            raise OptionError(f"keys.{name}.{min(unknown)}: there is no such option; a team has `key` and `models`")
+        if not (isinstance(key, str) and key.strip()):
+            raise OptionError(f"keys.{name}.key: it must be text in quotes, and not empty")
+        if not (isinstance(models, list) and all(isinstance(model, str) for model in models)):
+            raise OptionError(f"keys.{name}.models: it must be a list of names")
+    return tuple(Team(name, table["key"], table.get("models")) for name, table in tables.items())
 
 
 def _options_of_a_model(table: Any, place: str, folder: Path) -> dict[str, Any]:
@@ -66,8 +85,6 @@ def _options_of_a_model(table: Any, place: str, folder: Path) -> dict[str, Any]:
             raise OptionError(f"{key}: this needs the table to have its own engine or model")
         if name in ("upstream_key", "upstream_timeout") and not has_a_backend:
             raise OptionError(f"{key}: this needs the table to have its own upstream")
-    if len(options.get("engine", ())) > 1:
-        raise OptionError(f"{place}engine: a model has only one")
     return options
 
 

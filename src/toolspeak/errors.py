@@ -74,6 +74,10 @@ class EngineDiedError(EngineError):
     """The engine's reply broke off before it was complete."""
 
 
+class MovedError(EngineDiedError):
+    """The engine is gone, and the turn's next attempt will go to another replica."""
+
+
 class UpstreamKeyError(EngineError):
     code = "invalid_api_key"
 
@@ -122,6 +126,13 @@ class UnknownOptionError(OptionError, TypeError):
 
 class DescriptionError(SetupError, ValueError):
     """A format's description is malformed or contradicts itself. The message names the field."""
+
+
+class JournalUnavailableError(ToolspeakError):
+    """The journal's database cannot be reached. Only a request that needs a stored response fails for that."""
+
+    fault = "gateway"
+    code = "journal_unavailable"
 
 
 class InternalError(ToolspeakError):

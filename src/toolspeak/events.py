@@ -16,6 +16,8 @@ DiagnosticKind = Literal[
     "tool-simplified",
     "field-ignored",
     "template",
+    "recall-miss",
+    "journal-down",
     # These kinds come from the parser.
     "repair",
     "guess",
@@ -42,6 +44,7 @@ DiagnosticKind = Literal[
     "loop-break",
     "announcement",
     "crowded",
+    "moved",
     "cache-miss",
     "grammar-refused",
     "grammar-ignored",

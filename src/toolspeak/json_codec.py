@@ -1,13 +1,14 @@
 """Encodes JSON, and decodes JSON from outside within limits on its size and depth."""
 
 import json
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
 from toolspeak.errors import RequestError, TooLargeError
 from toolspeak.text import well_formed
 
+MAX_BODY = 64 << 20
 MAX_NESTING = 256
 """This is more than a call's own limit, because the Messages API sends a call's arguments back nested in the request.
 """
@@ -29,6 +30,29 @@ def decode_json(data: bytes | bytearray, what: str = "the request") -> Any:
         raise RequestError(f"{what} nests deeper than {MAX_NESTING} levels") from None
     except ValueError as error:
         raise RequestError(f"{what} is not valid JSON: {error}") from None
+
+
+class JsonSize(NamedTuple):
+    length: int
+    values: int
+
+
+def measure(value: Any) -> JsonSize:
+    data = encode(value)
+    return JsonSize(len(data), _count_values(data))
+
+
+class JsonBudget:
+    """Holds a request that is put together from parts to the limits of one that is sent whole."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._length = self._values = 0
+
+    def spend(self, size: JsonSize) -> None:
+        self._length, self._values = self._length + size.length, self._values + size.values
+        if self._length > MAX_BODY or self._values > MAX_VALUES:
+            raise TooLargeError(f"{self._what} is past the limit of {MAX_BODY >> 20} MiB or {MAX_VALUES:,} JSON values")
 
 
 def _count_values(data: bytes | bytearray) -> int:

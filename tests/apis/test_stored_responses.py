@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import openai
+import psycopg
 import pytest
 
 from tests.support.gateway import scripted_gateway
@@ -15,7 +16,7 @@ from tests.support.samples import TOOLS, kimi_call, kimi_section, user
 from tests.support.scripted_engine import Die, Pause, ScriptedEngine
 from tests.support.sdk_clients import responses_tools
 from tests.support.vendor import template
-from toolspeak.journal.sql.journal import SqliteJournal
+from toolspeak.journal.opening import open_journal
 
 RESPONSES = "/v1/responses"
 
@@ -110,9 +111,10 @@ def noise(rng, length):
     return rng.randbytes(length // 2).hex()
 
 
-def stored_size(path):
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute("SELECT total(length(item)) FROM links").fetchone()[0]
+def stored_size(journal):
+    connect, table = (psycopg.connect, "toolspeak.links") if isinstance(journal, str) else (sqlite3.connect, "links")
+    with closing(connect(journal)) as database:
+        return database.execute(f"SELECT sum(length(item)) FROM {table}").fetchone()[0] or 0
 
 
 @pytest.mark.parametrize(
@@ -136,10 +138,10 @@ def test_space_is_in_proportion_to_the_length(tmp_path, steps, sends_everything)
     assert second_half < 1.05 * first_half and sizes[-1] < 20_000 + 1500 * steps
 
 
-def test_the_least_recently_used_go_when_half_the_journal_is_full(tmp_path):
+def test_the_least_recently_used_go_when_half_the_journal_is_full(journal, caplog):
     rng = random.Random(2)
-    with closing(SqliteJournal(tmp_path / "journal", 1 << 20)) as journal:
-        stored = journal.responses
+    with closing(open_journal(journal, 1 << 20)) as opened:
+        stored = opened.responses
 
         def add(name, length=100_000):
             stored.add({"id": name, "tools": [], "output": []}, [user(noise(rng, length))])
@@ -147,8 +149,29 @@ def test_the_least_recently_used_go_when_half_the_journal_is_full(tmp_path):
         for number in range(30):
             add(f"resp_{number}")
             assert stored.history("resp_0")
-        add("too large", 2_000_000)
+        assert not stored.make_room([user(noise(rng, 2_000_000))]) and "forgot stored responses" in caplog.text
         kept = [number for number in range(30) if stored.history(f"resp_{number}")]
-        assert kept == [0, *range(31 - len(kept), 30)] and 5 < len(kept) < 11 and not stored.response("too large")
-        assert stored_size(tmp_path / "journal") < 1 << 19
-        assert all(stored.delete(f"resp_{number}") for number in kept) and stored_size(tmp_path / "journal") == 0
+        assert kept == [0, *range(31 - len(kept), 30)] and 5 < len(kept) < 11
+        assert stored_size(journal) < 1 << 19
+        assert all(stored.delete(f"resp_{number}") for number in kept) and stored_size(journal) == 0
+
+
+def test_a_chain_that_outgrows_the_journal_says_that_it_is_not_stored_and_pushes_out_no_other(journal, caplog):
+    rng, previous, steps = random.Random(3), None, 0
+    with another_gateway(journal=journal, journal_size=2) as gateway:
+        gateway.engine.keeps_requests = False
+        others = [ask(gateway, noise(rng, 50_000)).id for _ in range(5)]
+        while (reply := ask(gateway, noise(rng, 133_000), previous_response_id=previous)).store:
+            previous, steps = reply.id, steps + 1
+        assert steps > 7 and "no room for its history" in caplog.text
+        assert [gateway.http(f"{RESPONSES}/{each}").status for each in (*others, previous, reply.id)] == [200] * 6 + [
+            404
+        ]
+
+
+def test_the_limits_hold_once_references_are_resolved(kimi):
+    long_piece = b"data: %b\n\n" % json.dumps({"content": noise(random.Random(4), 100_000)}).encode()
+    (item,) = ask(kimi, "One.", [long_piece]).output
+    assert ask(kimi, [{"id": item.id}, user("Two.")] * 3).status == "completed"
+    refused = kimi.http(RESPONSES, {"input": [{"id": item.id}] * 2500})
+    assert refused.status == 413 and "with the stored items" in refused.text

@@ -10,11 +10,11 @@ from tests.support.gateway import gateway_for, in_background, scripted_gateway
 from tests.support.processes import serving
 from tests.support.real_engines import wait_until
 from tests.support.samples import TOOLS, assistant, history_call, kimi_call, kimi_section, result, tool, user
-from tests.support.scripted_engine import Pause, ScriptedEngine
+from tests.support.scripted_engine import ScriptedEngine
 from tests.support.sdk_clients import chat_step
 from tests.support.vendor import template
 from toolspeak.errors import SetupError
-from toolspeak.journal.sql.journal import SqliteJournal
+from toolspeak.journal.opening import open_journal
 
 OWN = '{ "path": "é",\n"n": 1.0, "on": true}'
 EDIT = [tool("edit", {"path": {}, "n": {}, "on": {}, "all": {"default": False}}, [])]
@@ -63,10 +63,14 @@ def test_a_real_change_wins_and_the_reasoning_still_comes_back(kimi, changes, sh
     assert shown in prompt and "<think>Mine.</think>" in prompt
 
 
-def test_a_miss_is_no_error_and_the_same_text_recalls_nothing(kimi):
+@pytest.mark.parametrize(
+    ("missing_id", "notes"), [("call_" + "0" * 24, ["recall-miss"]), ("call_OfAnotherProvider", [])]
+)
+def test_a_miss_is_no_error_and_is_named_if_the_id_looks_like_ours(kimi, missing_id, notes):
     kimi.engine.play(TURN)
     call_id(kimi)
-    assert "<think></think>Text.<" in replayed(kimi, "call_" + "0" * 24)
+    assert "<think></think>Text.<" in replayed(kimi, missing_id)
+    assert kimi.http("/turns").json[0]["repairs"] == notes
 
 
 def test_the_file_is_for_its_owner_only_and_survives_a_kill(tmp_path):
@@ -84,20 +88,20 @@ def test_the_file_is_for_its_owner_only_and_survives_a_kill(tmp_path):
 def test_a_file_that_is_not_this_versions_journal_is_refused_and_left_alone(tmp_path):
     text, foreign, newer = (tmp_path / name for name in ("text", "foreign", "newer"))
     text.write_text("my notes, which are long enough to be taken for a header")
-    SqliteJournal(newer, 1 << 20).close()
+    open_journal(newer, 1 << 20).close()
     for path, statement in ((foreign, "CREATE TABLE t (a)"), (newer, "PRAGMA user_version = 99")):
         with closing(sqlite3.connect(path)) as database:
             database.execute(statement)
     for path, cause in ((text, "not a database"), (foreign, "some other program's"), (newer, "version 99")):
         before = path.read_bytes(), path.stat().st_mode
         with pytest.raises(SetupError, match=cause):
-            SqliteJournal(path, 1 << 20)
+            open_journal(path, 1 << 20)
         assert (path.read_bytes(), path.stat().st_mode) == before
 
 
 @pytest.mark.slow
-def test_whole_conversations_are_evicted_least_recently_used_first(tmp_path):
-    engine, path = ScriptedEngine(template("Kimi-K2-Thinking")), tmp_path / "journal.db"
+def test_whole_conversations_are_evicted_least_recently_used_first(journal):
+    engine = ScriptedEngine(template("Kimi-K2-Thinking"))
     histories = {name: [user(name)] for name in ("live", "old", *map(str, range(12)))}
 
     def thoughts_recalled(name):
@@ -105,7 +109,7 @@ def test_whole_conversations_are_evicted_least_recently_used_first(tmp_path):
         chat_step(gateway, histories[name], TOOLS, False, "ok")
         return engine.prompts[0].count('<think>"')
 
-    with scripted_gateway(engine, journal=path, journal_size=1) as gateway:
+    with scripted_gateway(engine, journal=journal, journal_size=1) as gateway:
         assert [thoughts_recalled(name) for name in ("live", "old", "old", "old")] == [0, 0, 1, 2]
         for number in range(12):
             thoughts_recalled(str(number))
@@ -114,7 +118,7 @@ def test_whole_conversations_are_evicted_least_recently_used_first(tmp_path):
         # Alone it outgrows the journal too, and then starts afresh rather than losing a turn at every step.
         counts = [thoughts_recalled("live") for _ in range(25)]
         assert 1 in counts and counts[-1] == counts[-2] + 1
-    assert path.stat().st_size < 1.3 * 2**20
+    assert isinstance(journal, str) or journal.stat().st_size < 1.3 * 2**20
 
 
 def test_turns_go_on_while_another_process_has_the_lock_and_are_written_after_it(tmp_path, caplog):
@@ -127,9 +131,9 @@ def test_turns_go_on_while_another_process_has_the_lock_and_are_written_after_it
         wait_until(lambda: other.execute("SELECT count(*) FROM turns").fetchone() == (2,))
 
 
-def test_a_full_journal_keeps_the_newest_prompt_and_says_when_it_forgets_a_live_conversation(caplog):
+def test_a_full_journal_keeps_the_newest_prompt_and_says_when_it_forgets_a_live_conversation(journal, caplog):
     engine, rng = ScriptedEngine(template("Kimi-K2-Thinking")), random.Random(0)
-    with scripted_gateway(engine, journal_size=1) as gateway:
+    with scripted_gateway(engine, journal=journal, journal_size=1) as gateway:
         for number in range(14):
             thought = json.dumps({"content": rng.randbytes(20_000).hex(), "tokens_predicted": 2}).encode()
             engine.play(["<think>", b"data: %b\n\n" % thought, "</think>" + kimi_section()])
@@ -140,18 +144,8 @@ def test_a_full_journal_keeps_the_newest_prompt_and_says_when_it_forgets_a_live_
 
 
 def test_a_file_with_zeroed_pages_is_refused_at_the_start(tmp_path):
-    SqliteJournal(path := tmp_path / "journal.db", 1 << 20).close()
+    open_journal(path := tmp_path / "journal.db", 1 << 20).close()
     data = path.read_bytes()
     path.write_bytes(data[:8192] + bytes(8192) + data[16384:])
     with pytest.raises(SetupError, match="is damaged"):
-        SqliteJournal(path, 1 << 20)
-
-
-def test_a_gateway_that_starts_leaves_anothers_running_turn_alone(tmp_path):
-    engine = ScriptedEngine(template("Kimi-K2-Thinking"))
-    with scripted_gateway(engine, journal=tmp_path / "journal.db") as first:
-        engine.play(["Hm", Pause(60)])
-        with first.openai.chat.completions.create(model="any", messages=[user()], stream=True) as chunks:
-            next(chunks)
-            with scripted_gateway(engine, journal=tmp_path / "journal.db") as second:
-                assert "killed" not in [turn["outcome"] for turn in second.http("/turns").json]
+        open_journal(path, 1 << 20)

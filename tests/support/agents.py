@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.processes import COMMAND
 from toolspeak.cli.agents.catalog import AGENTS
-from toolspeak.journal.sql.journal import SqliteJournal
+from toolspeak.journal.opening import open_journal
 
 _OPENHANDS = """
 import sys
@@ -136,6 +136,6 @@ def first_prompt_of_a_second_launch(agent, folder, model):
     program.write_text(f'#!/bin/sh\n{wait}\nexec {real} "$@"')
     program.chmod(0o755)
     launch_agent(agent, folder, model, "--ctx-size", 65536, task="What day is it?")
-    with closing(SqliteJournal(state / "journal.sqlite", 1 << 30)) as journal:
+    with closing(open_journal(state / "journal.sqlite", 1 << 30)) as journal:
         usage = next(turn for turn in journal.summaries(10) if turn.task == "What day is it?").usage
     return usage.cached_tokens, usage.prompt_tokens

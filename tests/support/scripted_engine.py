@@ -46,6 +46,7 @@ class ScriptedEngine:
         self.scripts = []
         self.script_for = lambda prompt: self.scripts.pop(0)
         self.requests = []
+        self.headers = []
         self.running = 0
         self.hung_up = 0
         self.loading = False
@@ -53,7 +54,7 @@ class ScriptedEngine:
         self.keeps_requests = True
 
     def play(self, *scripts):
-        self.scripts, self.requests = list(scripts), []
+        self.scripts, self.requests, self.headers = list(scripts), [], []
 
     @property
     def prompts(self):
@@ -111,6 +112,7 @@ class ScriptedEngine:
         body = await request.json()
         if self.keeps_requests:
             self.requests.append(body)
+            self.headers.append(request.headers)
         prompt = self.prompt_of(body)
         script = self.script_for(prompt)
         if isinstance(script, Refuse):

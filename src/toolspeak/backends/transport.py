@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from copy import copy
 from time import monotonic
 from typing import Any, TypeVar
@@ -30,6 +31,8 @@ DONE = b"[DONE]"
 """The event with which OpenAI's APIs end a stream."""
 PROGRESS = b"[PROGRESS]"
 """Stands for a comment in which an upstream counts the tokens of the prompt that it has read, as mlx-lm does."""
+TRACING_HEADERS: ContextVar[Mapping[str, str]] = ContextVar("tracing headers")
+"""The headers that tie the requests of the current task to its turn. Those that are empty are not sent."""
 LONGEST_CHECK = 2
 """How many seconds to wait for a routine question. A server that takes longer is busy, and has not been restarted."""
 _MAX_LINE = 256 << 20
@@ -74,6 +77,10 @@ class Transport:
     @property
     def name(self) -> str:
         return f"the {self.kind} at {self.url}"
+
+    @property
+    def address(self) -> str:
+        return self.url.partition("://")[2]
 
     def derived(self, base: str, model: str | None = None, may_load_a_model: bool = True) -> "Transport":
         """Return a transport to another place on the same server. It shares this one's session and activity."""
@@ -133,9 +140,10 @@ class Transport:
             body = {**body, "model": self.model}
         method, data = ("GET", None) if body is None else ("POST", aiohttp.BytesPayload(msgspec.json.encode(body)))
         address = self.base + (path if self.has_v1 else path.removeprefix("/v1"))
+        headers = {name: value for name, value in TRACING_HEADERS.get({}).items() if value}
         try:
             async with self._session.get().request(
-                method, address, params=query, data=data, timeout=timeout, allow_redirects=False
+                method, address, headers=headers, params=query, data=data, timeout=timeout, allow_redirects=False
             ) as response:
                 self.activity.answered()
                 yield response

@@ -148,6 +148,16 @@ ADVICE = {
         "Start the engine with a larger `--ctx-size`, or with a lower `--parallel`.",
         is_failure=False,
     ),
+    "moved": Advice(
+        "The engine went down during this turn, so another replica finished it.",
+        "Read the end of the log of the engine that the turn's notes name.",
+        is_failure=False,
+    ),
+    "journal-down": Advice(
+        "The journal's database was down, so earlier turns could not be recalled.",
+        "Start the database; the gateway connects again by itself. Its log has the database's error.",
+        is_failure=False,
+    ),
     "grammar-refused": Advice(
         "The engine could not load the grammar, so calls were checked but not constrained.",
         "Read the engine's reason in the turn's notes, and try a newer build.",

@@ -12,6 +12,7 @@ from toolspeak.errors import (
     EngineDiedError,
     EngineError,
     EngineUnavailableError,
+    JournalUnavailableError,
     LiveCallError,
     ModelError,
     NoCreditError,
@@ -45,10 +46,11 @@ _KIND_OF_ERROR: dict[type[BaseException], str] = {
     StalledError: "stalled",
     LiveCallError: "live-call-failed",
     ModelError: "retries-failed",
+    JournalUnavailableError: "journal-down",
     SetupError: "setup",
     Exception: "bug",
 }
-_PROBLEMS_IN_THEMSELVES = ("crowded", "grammar-refused", "grammar-ignored", "unchecked")
+_PROBLEMS_IN_THEMSELVES = ("crowded", "moved", "journal-down", "grammar-refused", "grammar-ignored", "unchecked")
 _GROUPS: dict[DiagnosticKind, str] = {
     "retry": "retries",
     "stall": "retries",
@@ -95,7 +97,7 @@ def ending_of(
         outcome = progress.finished.message.finish_reason
         first = [problem(_limit_reached(progress), **facts)] if _is_cut_by_a_limit(progress) else []
     problems = [*first, *(_problems(request, progress, facts) if request else ())]
-    failure = next((found for found in problems if found.is_failure), None)
+    failure = next((found for found in problems if found.is_failure), None if progress.finished else first[0])
     return Ending(outcome, failure.cause if failure else _sound_ending(progress), problems)
 
 

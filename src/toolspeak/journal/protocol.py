@@ -32,6 +32,12 @@ class TurnLog(Protocol):
     def add_if_killed(self, record: TurnRecord, keys: Collection[str]) -> None:
         """Store a record that the next process will find, unless this process lives to `add` the turn."""
 
+    def running_elsewhere(self) -> list[Summary]:
+        """List the turns that other gateways are running, as they would be recorded if killed, the newest first.
+
+        The turns of a gateway that has died are added to the log.
+        """
+
     def flush(self) -> None:
         """Wait until the turns that were added would survive a kill, unless the store is locked."""
 
@@ -48,7 +54,13 @@ class TurnLog(Protocol):
 
 
 class ResponseStore(Protocol):
-    """Keeps the responses of the Responses API, each with the history that led to it."""
+    """Keeps the responses of the Responses API, each with the history that led to it.
+
+    Reading raises `JournalUnavailableError` while the database is down, since a client gives up on a missing response.
+    """
+
+    def make_room(self, input_items: list[Item]) -> bool:
+        """Return whether a response to this input can be stored. This blocks only if the input is large."""
 
     def add(self, response: Item, input_items: list[Item]) -> None: ...
 
@@ -67,5 +79,12 @@ class ResponseStore(Protocol):
 class Journal(RecallStore, TurnLog, Protocol):
     @property
     def responses(self) -> ResponseStore: ...
+
+    @property
+    def outage(self) -> str:
+        """Why the database was down when it was last tried, or an empty string."""
+
+    def of_team(self, team: str) -> "Journal":
+        """Return a view that has only this team's turns and responses. With an empty name it has everyone's."""
 
     def close(self) -> None: ...

@@ -55,6 +55,8 @@ class WrittenTurn(AssistantTurn):
     It is split at the reasoning, so that the reasoning is not stored once more.
     """
     had_loop_break: bool = False
+    server: str = ""
+    """The address of the backend that finished the turn, and so has the conversation in its cache."""
 
 
 class Problem(Struct, frozen=True):
@@ -93,6 +95,12 @@ class Summary(Struct):
     progress: PromptProgress | None = None
     """How far the engine has read the prompt. This is set only while it is reading."""
     knows_cache: bool = True
+    team: str = ""
+    replica: str = ""
+    """The address of the engine that finished the turn, if its model has several."""
+    request_id: str = ""
+    traceparent: str = ""
+    """These two are the request's headers `X-Request-Id` and `traceparent`."""
 
     @property
     def tokens_per_second(self) -> float:
@@ -150,7 +158,7 @@ class News(Struct, frozen=True):
     """The turns that have ended since the inspector last asked."""
 
     edition: str
-    """A value that changes when turns are evicted or the gateway restarts, so that the reader must start again."""
+    """A value that changes when turns are evicted or lost, so that the reader must start again."""
     last: int
     """The number of the newest turn, which the reader sends with its next question."""
     turns: list[Summary]

@@ -19,3 +19,5 @@ class ModelInfo:
     temperature: float | None = None
     """The temperature for a request that sets none."""
     format: str | None = None
+    template: str | None = None
+    """The model's chat template. It is empty until an engine has loaded the model, and None for an upstream's."""

@@ -13,7 +13,7 @@ _LOGGED_PROMPT = 4000
 def log_turn(record: TurnRecord) -> None:
     turn, usage = record.summary, record.summary.usage
     log.info(
-        "turn %s api=%s prompt=%d cached=%.0f%% output=%d time=%.1fs speed=%.1f/s calls=%d end=%s repairs=%s",
+        "turn %s api=%s prompt=%d cached=%.0f%% output=%d time=%.1fs speed=%.1f/s calls=%d end=%s repairs=%s%s",
         turn.id,
         turn.api,
         usage.prompt_tokens,
@@ -24,6 +24,7 @@ def log_turn(record: TurnRecord) -> None:
         len(turn.calls),
         turn.outcome,
         ",".join(turn.repairs) or "none",
+        "".join(f" {name}={value}" for name in ("team", "replica", "request_id") if (value := getattr(turn, name))),
     )
     for problem in turn.problems or ():
         # The reason for a refusal may quote the request, and its client has been told.

@@ -4,7 +4,8 @@ That keeps the model's train of thought and the engine's prefix cache. What the 
 """
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
@@ -12,27 +13,30 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolspeak.conversation import ChatMessage, OwnCall, Request, Tool
-from toolspeak.events import ToolCall
+from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.journal.protocol import RecallStore
 from toolspeak.journal.record import Author, RecalledTurn, WrittenTurn
 from toolspeak.prompt.history import split_thought
+from toolspeak.text import counted
+
+_OUR_CALL_ID = re.compile("call_[0-9a-f]{24}")
 
 
-def answer_key(history: Sequence[ChatMessage], content: str) -> str:
+def answer_key(history: Sequence[ChatMessage], content: str, team: str) -> str:
     """Make a key for a plain answer, for which Chat sends back no id.
 
     It finds the conversation, but restores nothing.
     """
     asked = next((entry.text for entry in reversed(history) if entry.role != "assistant"), "")
-    return "answer " + blake2b(f"{asked}\0{content.strip()}".encode(), digest_size=12).hexdigest()
+    return f"{team}answer " + blake2b(f"{asked}\0{content.strip()}".encode(), digest_size=12).hexdigest()
 
 
-def retry_key(history: Sequence[ChatMessage]) -> str:
+def retry_key(history: Sequence[ChatMessage], team: str) -> str:
     """Make a key from a whole history. It joins a client's next try to a first step that failed and so has no id."""
     digest = blake2b(digest_size=12)
     for entry in history:
         digest.update(entry.text.encode() + b"\0")
-    return "request " + digest.hexdigest()
+    return f"{team}request " + digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -44,29 +48,52 @@ class Recollection:
     """This is set only if nothing in the history says which conversation it is."""
     turns: Mapping[str, RecalledTurn]
     """The earlier turns, by the ids that the history has for them."""
+    home: str = ""
+    """The address of the backend that wrote the conversation's latest turn."""
 
 
-def recall(request: Request, journal: RecallStore) -> Recollection:
+def recall(request: Request, journal: RecallStore, team: str) -> Recollection:
     """Look up the history's turns and its conversation. This blocks."""
     history, found = request.history, dict[str, RecalledTurn]()
     if said := [index for index, entry in enumerate(history) if entry.role == "assistant"]:
-        last_answer = answer_key(history[: said[-1]], history[said[-1]].text)
+        last_answer = answer_key(history[: said[-1]], history[said[-1]].text, team)
         found = journal.find({last_answer, *(key for index in said for key in _ids(history[index]))})
         latest = next(filter(None, (_turn_of(history[index], found) for index in reversed(said))), None)
         if latest := latest or found.get(last_answer):
-            return Recollection(latest.conversation, "", found)
-    key = retry_key(history)
+            return Recollection(latest.conversation, "", found, latest.written.server)
+    key = retry_key(history, team)
     failed = journal.find([key]).get(key)
     return Recollection(failed.conversation if failed else request.id, key, found)
 
 
-def restore(request: Request, recollection: Recollection, model: Author) -> Request:
-    """Return the request with the turns that this model wrote put back as it wrote them."""
+def losses(request: Request, recollection: Recollection, outage: str) -> list[Diagnostic]:
+    """Report the turns of the history that toolspeak seems to have written, and that the journal did not give."""
+    steps = [entry for entry in request.history if any(_OUR_CALL_ID.fullmatch(call.id) for call in entry.calls)]
+    if not (missing := [entry for entry in steps if not _turn_of(entry, recollection.turns)]):
+        return []
+    cause = "its database is down" if outage else "they were evicted, lost in a restart, or kept in another journal"
+    lacking = counted(len(missing), "earlier turn")
+    message = f"the journal lacks {lacking}, so the model sees only what the client kept: {cause}"
+    ids = " ".join(entry.calls[0].id[:40] for entry in missing[:10])
+    return [Diagnostic("recall-miss", message, ids), *([Diagnostic("journal-down", cause)] if outage else ())]
+
+
+def restore(request: Request, recollection: Recollection, model: Author, replicas: Collection[str] = ()) -> Request:
+    """Return the request with the turns that this model wrote put back as it wrote them.
+
+    `replicas` holds the addresses of other engines, which may have other names of their own for this model.
+    """
+
+    def is_its_own(written: WrittenTurn) -> bool:
+        author = written.author
+        author = replace(author, engines_name=None) if author and written.server in replicas else author
+        return author is not None and author.is_same(model)
+
     tools = {tool.name: tool for tool in request.tools}
     history, restored = list(request.history), set[str]()
     for index, entry in enumerate(history):
         turn = _turn_of(entry, recollection.turns) if entry.role == "assistant" else None
-        if turn and turn.written.author and turn.written.author.is_same(model):
+        if turn and is_its_own(turn.written):
             entry = split_thought(entry, may_be_open=False)
             history[index] = _restored(entry, turn.written, tools, is_first_part=turn.turn_id not in restored)
             restored.add(turn.turn_id)

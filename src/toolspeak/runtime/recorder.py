@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolspeak.conversation import Request
 from toolspeak.diagnosis import labels, problems
 from toolspeak.diagnosis.advice import problem
@@ -22,14 +24,14 @@ UNREADABLE = "refused"
 
 
 class Recorder:
-    def __init__(self, journal: Journal, report: Callable[[TurnRecord], None]) -> None:
+    def __init__(self, journal: Journal, report: Callable[[RequestContext, TurnRecord], None]) -> None:
         self.journal = journal
         self._report = report
         self._running: dict[str, tuple[RequestContext, Turn[Any, Any]]] = {}
 
     async def recall(self, context: RequestContext, request: Request) -> Recollection:
         """Look up the request's earlier turns, and note in the context which conversation it belongs to."""
-        recollection = await asyncio.to_thread(recall, request, self.journal)
+        recollection = await asyncio.to_thread(recall, request, self.journal.of_team(context.team), context.team)
         context.conversation, context.retry_key = recollection.conversation, recollection.retry_key
         return recollection
 
@@ -48,7 +50,7 @@ class Recorder:
             await self.recall(context, request)
         record = _without_texts(context, request, problems.ending_of(context, request, TurnProgress(), error))
         self.journal.add(record, _keys_of_a_failure(context))
-        self._report(record)
+        self._report(context, record)
 
     @contextmanager
     def recording(self, context: RequestContext, turn: Turn[Any, Any]) -> Iterator[None]:
@@ -64,12 +66,15 @@ class Recorder:
             raise
         self._ended(context, turn, None)
 
-    def running(self) -> list[Summary]:
-        return [_so_far(*watched) for watched in reversed(self._running.values())]
+    async def running(self, team: str) -> list[Summary]:
+        """List the running turns of all gateways that share the journal, the newest first."""
+        here = [_so_far(context, turn) for context, turn in self._running.values() if team in ("", context.team)]
+        elsewhere = await asyncio.to_thread(self.journal.of_team(team).running_elsewhere)
+        return sorted([*here, *map(_as_running_elsewhere, elsewhere)], key=lambda turn: turn.started, reverse=True)
 
-    def running_turn(self, turn_id: str) -> TurnRecord | None:
+    def running_turn(self, turn_id: str, team: str) -> TurnRecord | None:
         watched = self._running.get(turn_id)
-        return _with_texts(_so_far(*watched), watched[1]) if watched else None
+        return _with_texts(_so_far(*watched), watched[1]) if watched and team in ("", watched[0].team) else None
 
     def _ended(self, context: RequestContext, turn: Turn[Any, Any], error: BaseException | None) -> None:
         request = turn.request
@@ -78,16 +83,21 @@ class Recorder:
         progress = turn.progress
         ending = problems.ending_of(context, request, progress, error)
         record = _with_texts(_summary(context, request, progress, ending), turn)
-        calls = record.written.tool_calls
+        calls, record.written.server = record.written.tool_calls, context.address
         # Calls that went out live stand, however the turn ended.
         if error and not calls:
             self.journal.add(record, _keys_of_a_failure(context))
         else:
-            keys = [call.id for call in calls] or [answer_key(request.history, record.written.content)]
+            keys = [call.id for call in calls] or [answer_key(request.history, record.written.content, context.team)]
             self.journal.add(record, [request.id, *keys])
             if context.retry_key and context.conversation != request.id:
                 self.journal.forget_key(context.retry_key)
-        self._report(record)
+        self._report(context, record)
+
+
+def _as_running_elsewhere(if_killed: Summary) -> Summary:
+    ending = "Another gateway is running this turn. Its text will be here when it has ended."
+    return replace(if_killed, outcome="running", ending=ending, problems=[], seconds=time.time() - if_killed.started)
 
 
 def _keys_of_a_failure(context: RequestContext) -> list[str]:
@@ -132,4 +142,8 @@ def _summary(context: RequestContext, request: Request | None, progress: TurnPro
         tally=problems.tally(progress),
         progress=None if progress.writing else progress.prompt_progress,
         knows_cache=progress.knows_cache,
+        team=context.team,
+        replica=context.address if context.has_replicas else "",
+        request_id=context.request_id,
+        traceparent=context.traceparent,
     )

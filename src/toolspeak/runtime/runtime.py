@@ -1,6 +1,6 @@
 """Everything between a neutral `Request` and the events of its reply. The server and the Python client both use this.
 
-recall ─► open the model ─► run_turn ─► record
+recall ─► choose a replica ─► run_turn ─► record
 """
 
 import asyncio
@@ -8,24 +8,27 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolspeak.backends.protocol import Backend
+from toolspeak.backends.transport import TRACING_HEADERS
 from toolspeak.concurrency import in_a_thread
-from toolspeak.config import Config
+from toolspeak.config import Config, Team
 from toolspeak.conversation import ReplyEvent, Request
 from toolspeak.errors import EngineUnavailableError, SetupError, ToolspeakError
-from toolspeak.journal.protocol import Journal
+from toolspeak.journal.opening import open_journal
 from toolspeak.journal.record import TurnRecord
-from toolspeak.journal.sql.journal import SqliteJournal
 from toolspeak.runtime.log import log_text, log_turn
 from toolspeak.runtime.metrics import Metrics
 from toolspeak.runtime.openings import last_opening
-from toolspeak.runtime.recall import recall, restore
+from toolspeak.runtime.placement import Balancer, Placement, any_that_is_up
+from toolspeak.runtime.recall import losses, recall, restore
 from toolspeak.runtime.recorder import Recorder
 from toolspeak.runtime.registry import ModelRoute, Registry
 from toolspeak.runtime.setup import make_backends, warn_of_unknown_models
+from toolspeak.runtime.tracing import tracer_from_the_environment
 from toolspeak.turns.loop import OpenTurn, Turn, run_turn
 from toolspeak.turns.progress import RequestContext
 from toolspeak.turns.review import require_usable_schemas
@@ -43,11 +46,12 @@ class Runtime:
         `backends` takes the place of those that the options would make.
         """
         self._config = config
-        self._registry = Registry(backends or make_backends(config))
-        path = Path(config.journal).expanduser() if config.journal else None
-        self.journal: Journal = SqliteJournal(path, config.journal_size << 20)
+        self.backends = backends or make_backends(config)
+        self._balancer = Balancer()
+        self._tracer = tracer_from_the_environment()
+        self.journal = open_journal(config.journal, config.journal_size << 20)
         self.recorder = Recorder(self.journal, self._report)
-        self.metrics = Metrics(lambda: len(self._at_work))
+        self.metrics = Metrics(lambda: len(self._at_work), lambda: not self.journal.outage)
         self.listeners: list[Callable[[TurnRecord], None]] = []
         """Each is called with the record of every turn that ends."""
         self._at_work: set[Callable[[], object]] = set()
@@ -55,21 +59,15 @@ class Runtime:
         self._is_draining = False
         self._restarts: list[asyncio.Task[None]] = []
 
-    @property
-    def backends(self) -> Sequence[Backend]:
-        return self._registry.backends
+    def known_routes(self, team: Team) -> list[ModelRoute]:
+        """Return a team's models as they were last listed. This asks no backend."""
+        return Registry(self.backends, team.models).routes()
 
-    @property
-    def known_routes(self) -> list[ModelRoute]:
-        """The models as they were last listed. This asks no backend."""
-        return self._registry.routes()
-
-    @property
-    def registry(self) -> Registry:
-        """The models for a new request. This raises once the runtime has begun to drain."""
+    def registry(self, team: Team = Team()) -> Registry:
+        """Return a team's models for a new request. This raises once the runtime has begun to drain."""
         if self._is_draining:
             raise shutting_down()
-        return self._registry
+        return Registry(self.backends, team.models)
 
     async def start(self, waits_for_servers: bool, announce: Callable[[Backend], None] = lambda _: None) -> None:
         """Start all backends side by side. Each takes turns, and is announced, as soon as it is up.
@@ -118,6 +116,8 @@ class Runtime:
             await asyncio.gather(*(backend.close() for backend in self.backends))
         finally:
             self.journal.close()
+            if self._tracer:
+                self._tracer.close()
 
     @contextmanager
     def at_work(self, end: Callable[[], object]) -> Iterator[None]:
@@ -128,9 +128,9 @@ class Runtime:
         finally:
             self._at_work.remove(end)
 
-    async def route(self, name: object, context: RequestContext) -> ModelRoute:
+    async def route(self, name: object, context: RequestContext, team: Team = Team()) -> ModelRoute:
         """Find the model that a request names, and note it in the request's context."""
-        route = await self.registry.find(name)
+        route = await self.registry(team).find(name)
         context.model, context.server = route.name, route.backend.transport.kind
         return route
 
@@ -140,16 +140,19 @@ class Runtime:
 
     async def expect(self, client: str, route: ModelRoute) -> None:
         """Load a model for a client that is about to start, and have it read that client's opening meanwhile."""
+        route = await any_that_is_up(route)
         await route.backend.open(route.model)
         if opening := await in_a_thread(partial(last_opening, self.journal, client, route.name)):
             route.backend.read_ahead(route.model, opening)
 
-    async def count_tokens(self, request: Request, route: ModelRoute) -> int:
-        model = await route.backend.open(route.model)
+    async def count_tokens(self, request: Request, route: ModelRoute, team: str) -> int:
+        replica = await any_that_is_up(route)
+        model = await replica.backend.open(replica.model)
 
         def restored() -> Request:
             require_usable_schemas(request)
-            return restore(request, recall(request, self.journal), model.author)
+            recollection = recall(request, self.journal.of_team(team), team)
+            return restore(request, recollection, model.author, self._other_replicas(route, replica.address))
 
         return await model.count_tokens(await in_a_thread(restored))
 
@@ -159,19 +162,36 @@ class Runtime:
     ) -> AsyncIterator[OpenTurn[Any, Any]]:
         def begin() -> Turn[Any, Any]:
             require_usable_schemas(request)
-            find_previous = partial(self.journal.previous, context.conversation, route.name, request.id)
-            return model.begin(restore(request, recollection, model.author), find_previous)
+            notes = (*request.diagnostics, *losses(request, recollection, outage))
+            others = self._other_replicas(route, context.address)
+            restored = restore(replace(request, diagnostics=notes), recollection, placement.model.author, others)
+            previous = self.journal.of_team(context.team).previous
+            return placement.model.begin(restored, partial(previous, context.conversation, route.name, request.id))
 
-        with route.backend.in_use():
+        def stream(ask: Any) -> AsyncGenerator[Any, None]:
+            traceparent = self._tracer.begin_attempt(context) if self._tracer else context.traceparent
+            TRACING_HEADERS.set({"traceparent": traceparent, "X-Request-Id": context.request_id})
+            return placement.model.stream(ask)
+
+        with Placement(self._balancer, context) as placement:
             async with self.recorder.preparing(context, request):
-                recollection = await self.recorder.recall(context, request)
-                model = await route.backend.open(route.model)
+                recollection, outage = await self.recorder.recall(context, request), self.journal.outage
+                is_to_be_placed = route.others and recollection.home not in (each.address for each in route.replicas)
+                elsewhere = await asyncio.to_thread(self.journal.running_elsewhere) if is_to_be_placed else []
+                await placement.open(route, recollection.home, [turn.replica for turn in elsewhere])
                 turn = await in_a_thread(begin)
             with self.recorder.recording(context, turn):
-                yield OpenTurn(turn, model.stream)
+                yield OpenTurn(turn, stream, placement.moved_after)
         await in_a_thread(self.journal.flush)
 
-    def _report(self, record: TurnRecord) -> None:
+    def _other_replicas(self, route: ModelRoute, address: str) -> set[str]:
+        """Return their addresses. An engine that has been down since this gateway started may be one of them."""
+        unseen = (backend.transport.address for backend in self.backends if not backend.known_models)
+        return {*unseen, *(replica.address for replica in route.replicas)} - {address}
+
+    def _report(self, context: RequestContext, record: TurnRecord) -> None:
+        if self._tracer:
+            self._tracer.end_turn(context, record)
         log_turn(record)
         self.metrics.count(record.summary)
         if self._config.log_text:

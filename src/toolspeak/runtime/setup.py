@@ -36,8 +36,6 @@ def make_backends(config: Config) -> list[Backend]:
     shared_key = config.upstream_key if len(upstreams) == 1 else None
     if config.upstream_key and len(upstreams) > 1 and not config.upstream:
         raise SetupError("--upstream-key cannot serve several upstreams; give each its key in its own table")
-    if config.model_name and len(config.engines) > 1:
-        raise SetupError("--model-name cannot name the models of several engines; give each a table in --config")
     for_all = replace(config, model=None, mlx=None, engine=(), model_name=None, upstream=None, upstream_key=shared_key)
     tables = {name: replace(for_all, **options) for name, options in config.models.items()}
     apart = {name: own for name, own in tables.items() if own.has_a_backend}

@@ -1,6 +1,7 @@
 """The gateway's HTTP routes, in front of a `Runtime`."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
@@ -17,10 +18,12 @@ from toolspeak.backends.protocol import ProxyTarget
 from toolspeak.concurrency import in_a_thread
 from toolspeak.conversation import Request
 from toolspeak.errors import ForbiddenError, RequestError, SetupError, TooLargeError, ToolspeakError
-from toolspeak.json_codec import decode_json
+from toolspeak.journal.protocol import ResponseStore
+from toolspeak.json_codec import MAX_BODY, decode_json
+from toolspeak.runtime.placement import any_that_is_up
 from toolspeak.runtime.runtime import Runtime, shutting_down
 from toolspeak.server import proxy
-from toolspeak.server.guards import Guards, open_to
+from toolspeak.server.guards import TEAM, Guards, open_to
 from toolspeak.server.inspector.routes import PAGE_FILES, Inspection
 from toolspeak.server.streaming import Responder, Timeouts, as_reportable, error_response, json_response
 from toolspeak.text import well_formed
@@ -28,8 +31,9 @@ from toolspeak.turns.progress import RequestContext
 
 T = TypeVar("T")
 
-MAX_BODY = 64 << 20
 _SHORT_BODY = 1 << 14
+_REQUEST_ID = re.compile("[!-~]{1,200}")
+_TRACEPARENT = re.compile("[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _OPEN_ROUTES = ("/health", "/v1/health", *PAGE_FILES)
 _RUN_UNFINISHED_CALLS = ("QwenCode/",)
 """These clients close the JSON of a call that the token limit cut, and run it. So they get calls only whole."""
@@ -86,7 +90,7 @@ class Gateway:
             self._guards.check_browser(request)
             # A browser's preflight carries no key, and nothing else answers to its method.
             if request.path not in _OPEN_ROUTES and request.method != "OPTIONS":
-                self._guards.check_key(request)
+                request[TEAM] = self._guards.team_of(request)
             if (request.content_length or 0) > MAX_BODY:
                 raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
             return await handler(request)
@@ -104,10 +108,13 @@ class Gateway:
         context = RequestContext(
             api.name, self._agent or _client_of(request), server=runtime.backends[0].transport.kind
         )
+        context.team = request[TEAM].name
+        context.request_id = _header_if_like(_REQUEST_ID, request, "X-Request-Id")
+        context.traceparent = _header_if_like(_TRACEPARENT, request, "traceparent")
         body: dict[str, Any] = {}
         try:
             body = await _body_of(request)
-            route = await runtime.route(body.get("model"), context)
+            route = await runtime.route(body.get("model"), context, request[TEAM])
             parsed = await self._read(api, request, body, route.name)
         except ToolspeakError as error:
             readable = None if context.model else await self._if_readable(api, request, body)
@@ -128,29 +135,41 @@ class Gateway:
         return None
 
     async def _read(self, api: Api, request: web.Request, body: dict[str, Any], model: str) -> ParsedRequest:
-        read = partial(api.read, body, model, self._runtime.journal.responses)
+        read = partial(api.read, body, model, self._responses_for(request))
         return await _in_a_thread_if(_is_long(request) or api.reads_store(body), read)
+
+    def _responses_for(self, request: web.Request) -> ResponseStore:
+        return self._runtime.journal.of_team(request[TEAM].name).responses
 
     async def _count_tokens(self, api: Api, request: web.Request) -> web.Response:
         body = await _body_of(request)
-        route = await self._runtime.registry.find(body.get("model"))
+        route = await self._runtime.registry(request[TEAM]).find(body.get("model"))
         parsed = await self._read(api, request, body, route.name)
         return json_response(
-            {**api.count_fields, "input_tokens": await self._runtime.count_tokens(parsed.request, route)}
+            {
+                **api.count_fields,
+                "input_tokens": await self._runtime.count_tokens(parsed.request, route, request[TEAM].name),
+            }
         )
 
     async def _use_the_store(self, route: StoreRoute, request: web.Request) -> web.Response:
-        store = self._runtime.journal.responses
+        store = self._responses_for(request)
         return json_response(await asyncio.to_thread(route.handle, store, request.match_info["id"], request.query))
 
     async def _proxy(self, request: web.Request) -> web.StreamResponse:
-        registry = self._runtime.registry
+        registry = self._runtime.registry(request[TEAM])
         body = await _body_of(request) if request.method == "POST" else None
         in_use: AbstractContextManager[None] = nullcontext()
-        if body is None and "model" not in request.query and len(registry.backends) == 1:
+        if (
+            body is None
+            and "model" not in request.query
+            and len(registry.backends) == 1
+            and request[TEAM].models is None
+        ):
             target = ProxyTarget(registry.backends[0].transport, request.path, None)  # A router answers for itself.
         else:
             route = await registry.find((request.query if body is None else body).get("model"))
+            route = await any_that_is_up(route)
             target = route.backend.proxy_target(route.model, request.path, body)
             if body is not None and not request.path.endswith("tokenize"):
                 in_use = route.backend.in_use()
@@ -159,21 +178,23 @@ class Gateway:
         with self._runtime.at_work(task.cancel), in_use:
             return await proxy.pass_on(request, target, self._timeouts.stuck_client)
 
-    async def _models(self, _: web.Request) -> web.Response:
-        routes = await self._runtime.registry.available()
+    async def _models(self, request: web.Request) -> web.Response:
+        routes = await self._runtime.registry(request[TEAM]).available()
         return json_response(model_list([route.model for route in routes], self._started))
 
     async def _model(self, request: web.Request) -> web.Response:
-        route = await self._runtime.registry.find(request.match_info["name"])
+        route = await self._runtime.registry(request[TEAM]).find(request.match_info["name"])
         return json_response(model_entry(route.model, self._started))
 
     async def _health(self, _: web.Request) -> web.Response:
-        silent = int((await self._runtime.registry.health()).silent_seconds)
+        silent = int((await self._runtime.registry().health()).silent_seconds)
         return json_response({"status": "ok", **({"silent_seconds": silent} if silent else {})})
 
-    async def _metrics(self, _: web.Request) -> web.Response:
+    async def _metrics(self, request: web.Request) -> web.Response:
+        # A key with no models can have no turns to read, so it is the one to give to a scraper.
+        team = request[TEAM].name if request[TEAM].models != [] else ""
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=self._runtime.metrics.exposition(), headers=headers)
+        return web.Response(body=self._runtime.metrics.exposition(team), headers=headers)
 
 
 async def _body_of(request: web.Request) -> dict[str, Any]:
@@ -192,6 +213,11 @@ async def _body_of(request: web.Request) -> dict[str, Any]:
 def _client_of(request: web.Request) -> str:
     """Return the client's name, which is the first product in its User-Agent, without the version."""
     return well_formed(request.headers.get("User-Agent", "").partition("/")[0][:40])
+
+
+def _header_if_like(pattern: re.Pattern[str], request: web.Request, name: str) -> str:
+    """Return a header that is passed on and logged, or nothing if it is malformed."""
+    return value if pattern.fullmatch(value := request.headers.get(name, "")) else ""
 
 
 def _is_long(request: web.Request) -> bool:

@@ -2,15 +2,19 @@
 
 import hmac
 import ipaddress
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 from aiohttp import web
 from yarl import URL
 
-from toolspeak.config import Config
+from toolspeak.config import Config, Team
 from toolspeak.errors import AuthenticationError, ForbiddenError, SetupError
+
+TEAM = web.RequestKey("team", Team)
+"""Where a request keeps whose key it has."""
 
 
 def is_loopback(host: str) -> bool:
@@ -21,7 +25,7 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Guards:
-    api_key: str | None = None
+    teams: Sequence[Team] = ()
     allowed_hosts: Collection[str] = ()
     own_host: str = ""
     allowed_origins: Collection[str] = ()
@@ -41,14 +45,16 @@ class Guards:
                 f"requests from pages at {origin!r} are not allowed; --allow-origin names those that are"
             )
 
-    def check_key(self, request: web.Request) -> None:
-        if self.api_key is None:
-            return
+    def team_of(self, request: web.Request) -> Team:
+        """Return whose key a request has, or refuse it."""
+        if not self.teams:
+            return Team()
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         offered = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
-        matches = [hmac.compare_digest(key.encode(errors="replace"), self.api_key.encode()) for key in offered]
-        if not any(matches):
-            raise AuthenticationError("the API key is missing or wrong; send it as a Bearer token or as x-api-key")
+        for key, team in product(offered, self.teams):
+            if hmac.compare_digest(key.encode(errors="replace"), team.key.encode()):
+                return team
+        raise AuthenticationError("the API key is missing or wrong; send it as a Bearer token or as x-api-key")
 
     def _allows(self, name: str) -> bool:
         return bool(name) and any(name == _host_name(f"http://{allowed}") for allowed in self.allowed_hosts)
@@ -109,6 +115,9 @@ def guards_for(config: Config) -> Guards:
     ]
     if not is_loopback(config.host):
         exposures.insert(0, f"anyone who can reach {config.host} could use the model and read its turns")
-    if exposures and not (config.api_key or config.allow_no_key):
+    if exposures and not (config.teams or config.allow_no_key):
         raise SetupError(f"{exposures[0]}. Set --api-key, or pass --allow-no-key if that is what you want.")
-    return Guards(config.api_key or None, config.allow_host, config.host, origins)
+    for team in config.keys:
+        if any(other.key == team.key and other.name != team.name for other in config.teams):
+            raise SetupError(f"the key of the team {team.name} is someone else's too; give each team a key of its own")
+    return Guards(config.teams, config.allow_host, config.host, origins)

@@ -6,7 +6,7 @@ does no I/O. The loop does all the I/O and makes no decisions.
 """
 
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -68,6 +68,8 @@ class OpenTurn(Generic[Ask, Output]):
     turn: Turn[Ask, Output]
     stream: Callable[[Ask], AsyncGenerator[Output, None]]
     """Sends one attempt to the backend."""
+    moved_after: Callable[[ToolspeakError], Awaitable[ToolspeakError]]
+    """Takes an attempt's error and returns it, or a `MovedError` if another replica will take the next attempt."""
 
 
 async def run_turn(
@@ -98,7 +100,7 @@ async def run_turn(
                         if not turn.is_listening:
                             break
             except ToolspeakError as error:
-                turn.recover(error)
+                turn.recover(await opened.moved_after(error))
             for event in turn.end_attempt():
                 yield event
             ask = await in_a_thread(turn.next_attempt)

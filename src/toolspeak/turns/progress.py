@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from toolspeak.conversation import Finished, PromptProgress, Timings, Usage
 from toolspeak.events import Channel, Diagnostic
@@ -19,6 +19,14 @@ class RequestContext:
     model: str = ""
     server: str = "engine"
     """What messages call the backend: "engine" or "upstream"."""
+    team: str = ""
+    address: str = ""
+    """The address of the backend that has the turn now."""
+    has_replicas: bool = False
+    request_id: str = ""
+    traceparent: str = ""
+    spans: list[Any] = field(default_factory=list)
+    """If the request is traced, the turn's span and then that of its latest attempt."""
     started: float = field(default_factory=time.time)
     heard_at: float = field(default_factory=time.time)
     """When the backend last sent anything for this request."""

@@ -48,7 +48,12 @@ def played(model, *scripts, **fields):
     engine.scripts = [outputs_of(script) if isinstance(script, str) else script for script in scripts]
 
     async def run():
-        return [event async for event in run_turn(nullcontext(OpenTurn(turn, engine.generate)), RequestContext())]
+        return [
+            event
+            async for event in run_turn(
+                nullcontext(OpenTurn(turn, engine.generate, lambda error: asyncio.sleep(0, error))), RequestContext()
+            )
+        ]
 
     _planned, *events = asyncio.run(run())
     return turn.progress, events, engine.generations

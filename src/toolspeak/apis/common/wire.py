@@ -24,6 +24,7 @@ _STATUS_BY_CODE = {
     "request_too_large": 413,
     "rate_limit_exceeded": 429,
     "engine_unavailable": 503,
+    "journal_unavailable": 503,
     "upstream_timeout": 504,
 }
 

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolspeak.apis.common.openai_replies import COUNT_FIELDS, error_body
 from toolspeak.apis.common.wire import Api, ParsedRequest, StoreRoute
 from toolspeak.apis.responses.reply import ResponsesReply
 from toolspeak.apis.responses.request import input_items, read_responses, turn_of
 from toolspeak.errors import NotFoundError, PreviousResponseNotFoundError, RequestError
+from toolspeak.events import Diagnostic
 from toolspeak.journal.protocol import Item, ResponseStore
-from toolspeak.json_codec import as_text
+from toolspeak.json_codec import JsonBudget, JsonSize, as_text, measure
 
 _WHY_GONE = "it was never stored, was deleted, was evicted from the journal, or was lost in a restart without --journal"
 
@@ -23,6 +26,12 @@ def _read(decoded: dict[str, Any], model: str, store: ResponseStore) -> ParsedRe
             items = whole_history(store, as_text(decoded.get("previous_response_id")), items)
         decoded = {**decoded, "input": items}
     request, body, tools = read_responses(decoded)
+    if body.store is not False and not store.make_room(decoded["input"]):
+        body.store = False
+        note = Diagnostic(
+            "field-ignored", "the response was not stored, because the journal has no room for its history"
+        )
+        request = replace(request, diagnostics=(*request.diagnostics, note))
     reply, history = ResponsesReply(request, body, decoded, tools, model), decoded["input"]
 
     def save() -> None:
@@ -45,17 +54,25 @@ def whole_history(store: ResponseStore, previous: str, items: list[Item]) -> lis
             f"previous_response_id {previous[:100]!r} was not found, so send the whole history: {_WHY_GONE}"
         )
 
+    budget = JsonBudget("the request, with the stored items that it refers to,")
+    budget.spend(measure(history))
+
     @cache
-    def outputs_of(turn_id: str) -> dict[str, Item]:
-        return {item["id"]: item for item in store.output(f"resp_{turn_id}")}
+    def outputs_of(turn_id: str) -> dict[str, tuple[Item, JsonSize]]:
+        return {item["id"]: (item, measure(item)) for item in store.output(f"resp_{turn_id}")}
 
-    def meant(reference: Item) -> Item:
-        item_id = as_text(reference.get("id"))
-        if item := outputs_of(turn_of(reference)).get(item_id):
-            return item
-        raise NotFoundError(f"the item_reference {item_id[:100]!r} was not found: {_WHY_GONE}. Send the item itself.")
+    def resolved(item: Item) -> Item:
+        size, item_id = measure(item), as_text(item.get("id")) if isinstance(item, dict) else ""
+        if _is_a_reference(item):
+            if item_id not in (outputs := outputs_of(turn_of(item))):
+                raise NotFoundError(
+                    f"the item_reference {item_id[:100]!r} was not found: {_WHY_GONE}. Send the item itself."
+                )
+            item, size = outputs[item_id]
+        budget.spend(size)
+        return item
 
-    return [*history, *(meant(item) if _is_a_reference(item) else item for item in items)]
+    return [*history, *map(resolved, items)]
 
 
 def _get(store: ResponseStore, response_id: str, query: Mapping[str, str]) -> Item:

@@ -52,6 +52,7 @@ class ModelLoader:
             supports_images=not profile.no_vision_reason if profile else endpoint.supports_images,
             temperature=known.temperature if known else None,
             format=profile.format.name if profile else None,
+            template=profile.template if profile else "",
         )
 
     async def load(self) -> LoadedModel:

@@ -42,6 +42,7 @@ class ModelProfile:
     configured_sampling: Sampling
     no_vision_reason: str
     """Why the model cannot be shown images. This is empty if it can."""
+    template: str = ""
 
     @cached_property
     def format_name(self) -> str:
@@ -108,7 +109,9 @@ async def load_profile(engine: Engine, options: ModelConfig, file: Path | None =
     places = (facts.repository or "", str(file or facts.weights_file), options.template_place)
     configured = await asyncio.to_thread(configured_sampling, *places)
     no_vision_reason = await engine.no_vision_reason(renderer.traits.image_placeholder)
-    return ModelProfile(facts, name, format, choice.origin, renderer, plain_renderer, configured, no_vision_reason)
+    return ModelProfile(
+        facts, name, format, choice.origin, renderer, plain_renderer, configured, no_vision_reason, found.source
+    )
 
 
 async def _check_control_tokens(

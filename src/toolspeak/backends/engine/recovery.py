@@ -11,6 +11,7 @@ from toolspeak.backends.engine.attempt import EngineAttempt
 from toolspeak.backends.engine.plan import AttemptOptions, Plan
 from toolspeak.backends.engine.protocol import GrammarRefusedError, SharedContextFullError
 from toolspeak.backends.engine.transcript import Transcript
+from toolspeak.errors import MovedError
 from toolspeak.events import Diagnostic
 from toolspeak.parsing.calls import Guess
 from toolspeak.parsing.markdown import QUOTATION_MARKS
@@ -30,6 +31,7 @@ class Recovery:
         self.times_crowded = 0
         self.uses_grammar = True
         self.guesses_seen: set[Guess] = set()
+        self._has_broken_off = False
         self._plan = plan
         self._transcript = transcript
         self._report = report
@@ -39,18 +41,21 @@ class Recovery:
         self.uses_grammar = False
         return attempt.options
 
-    def after_crowding(self, error: SharedContextFullError, attempt: EngineAttempt) -> AttemptOptions:
+    def after_breaking_off(self, error: SharedContextFullError | MovedError, attempt: EngineAttempt) -> AttemptOptions:
         """Go on from where the engine broke off. This raises if that cannot be done."""
-        self.times_crowded += 1
+        was_crowded = isinstance(error, SharedContextFullError)
+        self.times_crowded += was_crowded
+        self._has_broken_off = True
         is_between_thoughts = attempt.parser.channel == "reasoning" and not attempt.parser.holds_markup
         # A grammar cannot start at just any place in the text. The calls are still checked without one.
         loses_grammar = attempt.generated > 0 and not is_between_thoughts
         if self.times_crowded > MAX_CONTINUATIONS or (loses_grammar and self._plan.request.answer_grammar):
             raise error
-        how = "alone, without a grammar" if loses_grammar else "alone"
-        self._report(Diagnostic("crowded", f"{error}, so the turn waited and went on {how}"))
+        message = f"{error}, so the turn waited and went on alone" if was_crowded else str(error)
+        message += ", without a grammar" if loses_grammar else ""
+        self._report(Diagnostic("crowded" if was_crowded else "moved", message))
         start = None if loses_grammar else "reasoning" if attempt.generated else attempt.options.start
-        return replace(attempt.options, start=start, may_use_cache=False)
+        return replace(attempt.options, start=start, may_use_cache=not was_crowded)
 
     def after_budget(self, parser: StreamParser, reason: Diagnostic) -> AttemptOptions:
         """Close the reasoning, so that the model goes on to its answer."""
@@ -64,7 +69,7 @@ class Recovery:
             return self._cut_back(attempt.runaway)
         if first.kind == "stall":
             return self._continue(first, parser, is_last_continuation)
-        if self.uses_grammar and not self.times_crowded and self._defies_the_grammar(first, parser):
+        if self.uses_grammar and not self._has_broken_off and self._defies_the_grammar(first, parser):
             message = "the model wrote what the grammar forbids; the engine may be ignoring it"
             self._report(Diagnostic("grammar-ignored", message))
         if first.kind == "no-call":

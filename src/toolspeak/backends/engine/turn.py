@@ -34,7 +34,7 @@ from toolspeak.backends.engine.recovery import MAX_CONTINUATIONS, Recovery
 from toolspeak.backends.engine.transcript import Transcript
 from toolspeak.backends.engine.trials import Trial, outcome_of, trial_for
 from toolspeak.conversation import Finished, Planned, Progress, PromptProgress, ReplyEvent, Request, Timings, Usage
-from toolspeak.errors import ContextOverflowError, RequestError, ToolspeakError
+from toolspeak.errors import ContextOverflowError, MovedError, RequestError, ToolspeakError
 from toolspeak.events import CallEvent, Diagnostic, Stop, fold
 from toolspeak.journal.record import Problem
 from toolspeak.turns import repetition
@@ -167,8 +167,8 @@ class EngineTurn:
             raise RequestError(str(error)) from None
         elif isinstance(error, GrammarRefusedError) and had_a_grammar and not attempt.generated:
             attempt.end, self._resume_with = "interrupted", recovery.after_grammar_refusal(error, attempt)
-        elif isinstance(error, SharedContextFullError) and self._live.open_at is None:
-            attempt.end, self._resume_with = "interrupted", recovery.after_crowding(error, attempt)
+        elif isinstance(error, SharedContextFullError | MovedError):
+            attempt.end, self._resume_with = "interrupted", recovery.after_breaking_off(error, attempt)
         else:
             raise error
 

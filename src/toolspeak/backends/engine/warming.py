@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from contextvars import Context
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
@@ -93,7 +94,8 @@ class CacheWarmer:
 
     def _start_if_idle(self) -> None:
         if self._waiting and not self._requests:
-            self._task, self._waiting = asyncio.create_task(self._warm(self._waiting)), None
+            # An empty context keeps the last turn's tracing headers out of these requests.
+            self._task, self._waiting = asyncio.create_task(self._warm(self._waiting), context=Context()), None
 
     async def _warm(self, reading: _Reading) -> None:
         try:

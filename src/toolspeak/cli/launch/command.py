@@ -76,7 +76,9 @@ def launch(
     run = AgentRun(agent, path, context.meta["for the agent"], model)
     if config:
         context.exit(run.on_own_gateway(config))
-    context.exit(run.on_running_gateway(GatewayFacts(base_url(url or ""), context.params["api_key"] or "none")))
+    context.exit(
+        run.on_running_gateway(GatewayFacts(base_url(url or ""), next(iter(context.params["api_key"]), "none")))
+    )
 
 
 def _config(context: click.Context, weights: str | None, typed: list[str]) -> Config:

@@ -55,7 +55,10 @@ class AgentRun:
 
         async def serve_the_agent() -> int:
             async with server.running(waits_for_servers=False) as url:
-                gateway, registry = GatewayFacts(url, config.api_key or "none"), server.runtime.registry
+                gateway, registry = (
+                    GatewayFacts(url, config.teams[0].key if config.teams else "none"),
+                    server.runtime.registry(),
+                )
                 if routes := await registry.available():
                     route = await registry.find(self.model) if self.model else routes[0]
                     if not route.model.format:

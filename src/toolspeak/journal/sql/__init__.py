@@ -1,1 +1,1 @@
-"""The journal in SQL that both SQLite and PostgreSQL understand. Each of them supplies a `Connection` and the tables."""
+"""The journal, in SQL that both SQLite and PostgreSQL understand. Each of them supplies a `Connection`."""

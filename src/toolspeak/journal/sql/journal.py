@@ -1,4 +1,4 @@
-"""Keeps recent turns in SQLite, so that the model can be given back what it wrote and people can see what happened.
+"""Keeps recent turns, so that the model can be given back what it wrote and people can see what happened.
 
 The size is bounded. Prompts serve only people, so they go first, down to a quarter of the whole. After them go whole
 conversations, least recently used first: losing just the start of a live one would change its prompt, and force a full
@@ -6,92 +6,73 @@ prefill, at every step. Stored responses have a bound of their own, which is hal
 """
 
 import logging
-import os
-import secrets
-import sqlite3
 import time
 from collections.abc import Collection
-from contextlib import nullcontext
+from copy import copy
 from functools import partial
-from pathlib import Path
+from hashlib import blake2b
 
 import msgspec
 
-from toolspeak.errors import SetupError
 from toolspeak.journal.record import Author, Details, News, RecalledTurn, StoredTurn, Summary, TurnRecord, WrittenTurn
-from toolspeak.journal.sql import prompts, responses
-from toolspeak.journal.sql.database import Database
-from toolspeak.journal.sqlite.presence import Presence
+from toolspeak.journal.sql.database import Connection, Database
+from toolspeak.journal.sql.prompts import StoredPrompts
+from toolspeak.journal.sql.responses import LIVE_FOR, StoredResponses
 
 log = logging.getLogger("toolspeak")
 
-VERSION = 1
-_LIVE_FOR = 3600
-"""A conversation is taken to be still going on for this many seconds after its last use."""
-_APPLICATION_ID = 0x7453706B
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE conversations (id TEXT PRIMARY KEY, used REAL NOT NULL);
-CREATE INDEX conversations_by_use ON conversations (used);
-CREATE TABLE turns (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE,
-    conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
-    summary BLOB NOT NULL,
-    written BLOB NOT NULL,
-    details BLOB NOT NULL
-);
-CREATE INDEX turns_by_conversation ON turns (conversation, number);
-CREATE TABLE keys (key TEXT PRIMARY KEY, turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE) WITHOUT ROWID;
-CREATE INDEX keys_by_turn ON keys (turn);
-{prompts.SCHEMA}
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-
-_RUNNING_SCHEMA = """
-CREATE TABLE IF NOT EXISTS running (id TEXT PRIMARY KEY, record BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS running_in (id TEXT PRIMARY KEY REFERENCES running ON DELETE CASCADE, gateway TEXT NOT NULL);
-"""
+_IS_THE_TEAMS = "(?2 = '' OR EXISTS (SELECT 1 FROM turn_teams WHERE turn_teams.turn = number AND team = ?2))"
+"""A condition on `turns`, for queries whose second parameter is the team."""
+_BEFORE = "number < coalesce((SELECT number FROM turns WHERE id = ?3), {})"
+_TURNS_BACK = 20
+"""How far back to look for a model's previous turn, past those that failed or that another model wrote."""
 
 _encode = msgspec.json.Encoder().encode
-_WRITTEN_TURN = msgspec.json.Decoder(WrittenTurn)
+_written_turn = msgspec.json.Decoder(WrittenTurn).decode
+_summary = msgspec.json.Decoder(Summary).decode
+_running_turn = msgspec.json.Decoder(tuple[TurnRecord, list[str]]).decode
 
 
-class SqliteJournal:
-    """Implements `Journal`. With no path it is kept in memory."""
+class SqlJournal:
+    """Implements `Journal`."""
 
-    def __init__(self, path: Path | None, capacity: int) -> None:
+    def __init__(self, connection: Connection, capacity: int) -> None:
         self._capacity = capacity
-        self._unwritten: dict[str, RecalledTurn] = {}
-        try:
-            self._presence = Presence(path) if path else None
-            with self._presence.opening() if self._presence else nullcontext():
-                connection = _opened(path)
-        except (OSError, sqlite3.Error) as error:
-            raise SetupError(f"cannot use {path} as the journal: {error}") from error
+        self._team = ""
+        self._unwritten: dict[str, TurnRecord] = {}
+        self._connection = connection
+        self._execute = connection.execute
         self._database = Database(connection, self._evict)
-        self._prompts = prompts.StoredPrompts(connection)
-        self.responses = responses.StoredResponses(self._database, capacity // 2)
-        self._instance = secrets.token_hex(4)
-        self._database.change(self._add_the_interrupted)
+        self._prompts = StoredPrompts(connection)
+        self.responses = StoredResponses(self._database, capacity // 2)
+        self.running_elsewhere()
+
+    def of_team(self, team: str) -> "SqlJournal":
+        view = copy(self)
+        view._team, view.responses = team, self.responses.of_team(team)
+        return view
+
+    @property
+    def outage(self) -> str:
+        return self._database.outage
 
     def close(self) -> None:
         self._database.close()
-        if self._presence:
-            self._presence.leave()
 
     def flush(self) -> None:
         self._database.flush()
 
     def find(self, keys: Collection[str]) -> dict[str, RecalledTurn]:
-        found = {key: turn for key in keys if (turn := self._unwritten.get(key))}
+        found = {
+            key: RecalledTurn(record.summary.id, record.summary.conversation, record.written)
+            for key in keys
+            if (record := self._unwritten.get(key)) and self._team in ("", record.summary.team)
+        }
         with self._database.reading():
-            rows = self._database.execute(
-                "SELECT key, id, conversation, written FROM keys JOIN turns ON number = turn "
-                "WHERE key IN (SELECT value FROM json_each(?))",
-                [_encode(list(keys)).decode()],
+            rows = self._execute(
+                "SELECT key, id, conversation, written FROM keys JOIN turns ON number = keys.turn "
+                f"WHERE key IN ({self._connection.items_of_a_list}) AND {_IS_THE_TEAMS}",
+                [_encode(list(filter(str.isprintable, keys))).decode(), self._team],
             ).fetchall()
             for key, turn_id, conversation, data in rows:
                 found.setdefault(key, RecalledTurn(turn_id, conversation, self._written(turn_id, data)))
@@ -100,20 +81,34 @@ class SqliteJournal:
         return found
 
     def add_if_killed(self, record: TurnRecord, keys: Collection[str]) -> None:
-        def insert(gateway: str) -> None:
-            self._database.execute("INSERT INTO running VALUES (?, ?)", [record.summary.id, _encode((record, keys))])
-            self._database.execute("INSERT INTO running_in VALUES (?, ?)", [record.summary.id, gateway])
+        def insert() -> None:
+            self._execute("INSERT INTO running VALUES (?1, ?2)", [record.summary.id, _encode((record, list(keys)))])
+            self._execute("INSERT INTO running_in VALUES (?1, ?2)", [record.summary.id, self._connection.gateway])
 
-        if self._presence:
-            self._database.change(partial(insert, self._presence.name))
+        if self._connection.gateway:
+            self._database.change(insert)
+
+    def running_elsewhere(self) -> list[Summary]:
+        running = []
+        with self._database.reading():
+            query = (
+                "SELECT record, gateway FROM running LEFT JOIN running_in USING (id) WHERE coalesce(gateway, '') != ?1"
+            )
+            rows = self._execute(query, [self._connection.gateway]).fetchall()
+            alive = self._connection.gateways() if rows else set()
+            turns = [(_running_turn(data)[0].summary, gateway in alive) for data, gateway in rows]
+            for summary, is_alive in sorted(turns, key=lambda turn: turn[0].started):
+                if not is_alive:
+                    self._database.change(partial(self._add_as_killed, summary.id))
+                elif self._team in ("", summary.team):
+                    running.append(summary)
+        return running[::-1]
 
     def forget_key(self, key: str) -> None:
-        self._database.change(partial(self._database.execute, "DELETE FROM keys WHERE key = ?", [key]))
+        self._database.change(partial(self._execute, "DELETE FROM keys WHERE key = ?1", [key]))
 
     def add(self, record: TurnRecord, keys: Collection[str]) -> None:
-        self._unwritten |= dict.fromkeys(
-            keys, RecalledTurn(record.summary.id, record.summary.conversation, record.written)
-        )
+        self._unwritten.update(dict.fromkeys(keys, record))
         written = self._database.change(partial(self._insert, record, keys))
         written.add_done_callback(lambda _: [self._unwritten.pop(key, None) for key in keys])
 
@@ -121,117 +116,105 @@ class SqliteJournal:
         self.flush()
         summaries = []
         with self._database.reading():
-            for (data,) in self._database.execute(
-                "SELECT summary FROM turns WHERE ?1 IS NULL OR number < (SELECT number FROM turns WHERE id = ?1) "
-                "ORDER BY number DESC LIMIT ?2",
-                [before, limit],
-            ):
-                summaries.append(msgspec.json.decode(data, type=Summary))
+            older = _BEFORE.format("0") if before else "?3 = ''"
+            query = f"SELECT summary FROM turns WHERE {older} AND {_IS_THE_TEAMS} ORDER BY number DESC LIMIT ?1"
+            for (data,) in self._execute(query, [limit, self._team, before or ""]):
+                summaries.append(_summary(data))
         return summaries
 
     def news(self, edition: str, after: int) -> News | None:
         self.flush()
         with self._database.reading():
-            last, count = self._database.execute("SELECT coalesce(max(number), 0), count(*) FROM turns").fetchone()
-            current = f"{self._instance}-{last - count}"
-            query = "SELECT summary FROM turns WHERE number > ? ORDER BY number"
-            rows = self._database.execute(query, [min(after, last) if edition == current else 0])
-            return News(current, last, [msgspec.json.decode(data, type=Summary) for (data,) in rows])
+            last, count, first = self._execute(
+                "SELECT coalesce(max(number), 0), count(*), (SELECT id FROM turns ORDER BY number LIMIT 1) FROM turns"
+            ).fetchone()
+            # Every gateway gives the same edition. It is hashed, since the first turn may be another team's.
+            current = blake2b(f"{first}-{last - count}".encode(), digest_size=6).hexdigest()
+            query = f"SELECT summary FROM turns WHERE number > ?1 AND {_IS_THE_TEAMS} AND number <= ?3 ORDER BY number"
+            rows = self._execute(query, [min(after, last) if edition == current else 0, self._team, last])
+            return News(current, last, [_summary(data) for (data,) in rows])
         return None
 
     def turn(self, turn_id: str) -> StoredTurn | None:
         self.flush()
         with self._database.reading():
-            query = "SELECT number, summary, details FROM turns WHERE id = ?"
-            if row := self._database.execute(query, [turn_id]).fetchone():
-                return self._stored(*row)
+            query = f"SELECT number, summary FROM turns WHERE id = ?1 AND {_IS_THE_TEAMS}"
+            if row := self._execute(query, [turn_id, self._team]).fetchone():
+                return self._stored(row[0], _summary(row[1]))
         return None
 
     def previous(self, conversation: str, model: str, turn_id: str) -> StoredTurn | None:
         with self._database.reading():
-            row = self._database.execute(
-                "SELECT number, summary, details FROM turns WHERE conversation = ?1 "
-                "AND number < coalesce((SELECT number FROM turns WHERE id = ?2), number + 1) "
-                "AND json_extract(CAST(summary AS TEXT), '$.usage.completion_tokens') "
-                "AND json_extract(CAST(summary AS TEXT), '$.model') = ?3 ORDER BY number DESC LIMIT 1",
-                [conversation, turn_id, model],
-            ).fetchone()
-            return self._stored(*row) if row else None
+            query = (
+                f"SELECT number, summary FROM turns WHERE conversation = ?1 AND {_IS_THE_TEAMS} "
+                f"AND {_BEFORE.format('number + 1')} ORDER BY number DESC LIMIT {_TURNS_BACK}"
+            )
+            for number, data in self._execute(query, [conversation, self._team, turn_id]).fetchall():
+                if (summary := _summary(data)).usage.completion_tokens and summary.model == model:
+                    return self._stored(number, summary)
         return None
 
-    def _stored(self, number: int, summary: bytes, details: bytes) -> StoredTurn:
-        decoded = msgspec.json.decode(summary, type=Summary)
-        prompt = self._prompts.get(number, decoded.conversation)
-        return StoredTurn(decoded, msgspec.json.decode(details, type=Details), prompt)
+    def _stored(self, number: int, summary: Summary) -> StoredTurn | None:
+        """Return None if another gateway has just evicted the turn."""
+        if not (row := self._execute("SELECT details FROM turns WHERE number = ?1", [number]).fetchone()):
+            return None
+        details = msgspec.json.decode(row[0], type=Details)
+        return StoredTurn(summary, details, self._prompts.get(number, summary.conversation))
 
-    def _add_the_interrupted(self) -> None:
-        alive = self._presence.everyone() if self._presence else set()
-        query = "SELECT record, gateway FROM running LEFT JOIN running_in USING (id) ORDER BY running.rowid"
-        for data, gateway in self._database.execute(query).fetchall():
-            if gateway not in alive:
-                self._insert(*msgspec.json.decode(data, type=tuple[TurnRecord, list[str]]))
+    def _add_as_killed(self, turn_id: str) -> None:
+        if row := self._execute("SELECT record FROM running WHERE id = ?1", [turn_id]).fetchone():
+            self._insert(*_running_turn(row[0]))
 
     def _insert(self, record: TurnRecord, keys: Collection[str]) -> None:
-        summary = record.summary
-        self._database.execute("DELETE FROM running WHERE id = ?", [summary.id])
-        # A gateway of an earlier release that opened this file has taken the turn for interrupted.
-        self._database.execute("DELETE FROM turns WHERE id = ?", [summary.id])
+        summary, execute = record.summary, self._execute
+        if not execute("DELETE FROM running WHERE id = ?1", [summary.id]).rowcount:
+            # Another gateway may have taken the turn for killed, while this one had lost the database.
+            execute("DELETE FROM turns WHERE id = ?1", [summary.id])
         self._touch(summary.conversation)
-        number = self._database.execute(
-            "INSERT INTO turns (id, conversation, summary, written, details) VALUES (?, ?, ?, ?, ?)",
+        execute(
+            "INSERT INTO turns (id, conversation, summary, written, details) VALUES (?1, ?2, ?3, ?4, ?5)",
             [summary.id, summary.conversation, *map(_encode, (summary, record.written, record.details))],
-        ).lastrowid
-        assert number
+        )
+        (number,) = execute("SELECT number FROM turns WHERE id = ?1", [summary.id]).fetchone()
+        if summary.team:
+            execute("INSERT INTO turn_teams VALUES (?1, ?2)", [number, summary.team])
         for key in keys:
-            self._database.execute("INSERT OR REPLACE INTO keys VALUES (?, ?)", [key, number])
+            execute("INSERT INTO keys VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET turn = ?2", [key, number])
         if len(record.prompt) < self._capacity // 8:
             self._prompts.add(number, summary.conversation, record.prompt, _encode(record.tools))
 
     def _written(self, turn_id: str, data: bytes) -> WrittenTurn:
-        written = _WRITTEN_TURN.decode(data)
+        written = _written_turn(data)
         if written.author is None:
-            model, format = self._database.execute(
-                "SELECT json_extract(CAST(summary AS TEXT), '$.model'), "
-                "json_extract(CAST(details AS TEXT), '$.format') FROM turns WHERE id = ?",
-                [turn_id],
-            ).fetchone()
-            written.author = Author(model, format)
+            for summary, details in self._execute("SELECT summary, details FROM turns WHERE id = ?1", [turn_id]):
+                written.author = Author(_summary(summary).model, msgspec.json.decode(details, type=Details).format)
         return written
 
-    def _size(self) -> int:
-        pages, free, page_size = (
-            int(self._database.execute(f"PRAGMA {name}").fetchone()[0])
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return (pages - free) * page_size
-
     def _touch(self, conversation: str) -> None:
-        self._database.execute(
-            "INSERT INTO conversations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET used = ?2",
-            [conversation, time.time()],
-        )
+        query = "INSERT INTO conversations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET used = ?2"
+        self._execute(query, [conversation, time.time()])
 
     def _evict(self) -> None:
-        while self._size() > self._capacity:
+        while self._connection.size() > self._capacity:
             has_spare_prompts = self._prompts.size() > self._capacity // 4
             if not ((has_spare_prompts and self._prompts.evict()) or self._evict_conversation()):
                 return
 
     def _evict_conversation(self) -> bool:
-        execute = self._database.execute
+        execute = self._execute
         newest = execute("SELECT number, conversation FROM turns ORDER BY number DESC LIMIT 1").fetchone()
         if not newest:
             return False
-        oldest = execute("SELECT id, used FROM conversations WHERE id != ? ORDER BY used LIMIT 1", newest[1:])
+        oldest = execute("SELECT id, used FROM conversations WHERE id != ?1 ORDER BY used LIMIT 1", newest[1:])
         if other := oldest.fetchone():
             conversation, used = other
-            is_live = time.time() - used < _LIVE_FOR and self._has_steps(conversation)
-            execute("DELETE FROM conversations WHERE id = ?", [conversation])
+            is_live = time.time() - used < LIVE_FOR and self._has_steps(conversation)
+            execute("DELETE FROM conversations WHERE id = ?1", [conversation])
         else:
             # One conversation has filled the journal alone. Starting it afresh costs one prefill, not one at each step.
             conversation, is_live = newest[1], True
             self._prompts.keep_only_the_newest()
-            if not execute("DELETE FROM turns WHERE number < ?", newest[:1]).rowcount:
+            if not execute("DELETE FROM turns WHERE number < ?1", newest[:1]).rowcount:
                 return False
         if is_live:
             log.warning(
@@ -243,44 +226,5 @@ class SqliteJournal:
 
     def _has_steps(self, conversation: str) -> bool:
         """Whether a conversation is more than a single answer, such as a title, whose loss would not matter."""
-        query = (
-            "SELECT count(*) > 1 OR sum(json_extract(CAST(summary AS TEXT), '$.outcome') = 'tool_calls') "
-            "FROM turns WHERE conversation = ?"
-        )
-        return bool(self._database.execute(query, [conversation]).fetchone()[0])
-
-
-def _opened(path: Path | None) -> sqlite3.Connection:
-    if path:
-        os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-    database = sqlite3.connect(path.absolute() if path else ":memory:", check_same_thread=False, timeout=1)
-    application, version, tables = (
-        database.execute(query).fetchone()[0]
-        for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
-    )
-    if tables and (application, version) != (_APPLICATION_ID, VERSION):
-        database.close()
-        ours = application == _APPLICATION_ID
-        cause = f"has version {version}, and this toolspeak reads {VERSION}" if ours else "is some other program's"
-        raise SetupError(f"the journal {path} {cause}; it was left as it is")
-    if (damage := _damage(database)) != "ok":
-        database.close()
-        raise SetupError(f"the journal {path} is damaged ({damage}); move it aside to start a new one")
-    if path:
-        # SQLite gives its side files the same permissions.
-        path.chmod(0o600)
-    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")
-    if not tables:
-        database.executescript(_SCHEMA)
-    # Earlier releases pass over these tables, so the version stays.
-    database.executescript(f"BEGIN; {responses.SCHEMA} {_RUNNING_SCHEMA} COMMIT;")
-    return database
-
-
-def _damage(database: sqlite3.Connection) -> str:
-    try:
-        return str(database.execute("PRAGMA quick_check(1)").fetchone()[0]).splitlines()[-1]
-    except sqlite3.OperationalError:
-        raise
-    except sqlite3.DatabaseError as error:
-        return str(error)
+        rows = self._execute("SELECT summary FROM turns WHERE conversation = ?1 LIMIT 2", [conversation]).fetchall()
+        return len(rows) > 1 or any(_summary(data).outcome == "tool_calls" for (data,) in rows)

@@ -1,24 +1,12 @@
 """The journal's prompts, each stored as what it adds to the previous one of its conversation."""
 
-import sqlite3
-
 from toolspeak.journal.record import StoredPrompt
+from toolspeak.journal.sql.database import Connection
 from toolspeak.text import shared_length
-
-SCHEMA = """
-CREATE TABLE prompts (
-    turn INTEGER PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
-    conversation TEXT NOT NULL,
-    shared INTEGER NOT NULL,
-    rest BLOB NOT NULL,
-    tools BLOB
-);
-CREATE INDEX prompts_by_conversation ON prompts (conversation, turn);
-"""
 
 
 class StoredPrompts:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: Connection) -> None:
         self._database = database
 
     def add(self, turn: int, conversation: str, prompt: str, tools: bytes) -> None:
@@ -26,17 +14,18 @@ class StoredPrompts:
         data = prompt.encode()
         shared = shared_length(previous, data)
         row = [turn, conversation, shared, data[shared:], None if tools == previous_tools else tools]
-        self._database.execute("INSERT INTO prompts VALUES (?, ?, ?, ?, ?)", row)
+        self._database.execute("INSERT INTO prompts VALUES (?1, ?2, ?3, ?4, ?5)", row)
 
     def get(self, turn: int, conversation: str) -> StoredPrompt | None:
-        if not self._database.execute("SELECT 1 FROM prompts WHERE turn = ?", [turn]).fetchone():
+        if not self._database.execute("SELECT 1 FROM prompts WHERE turn = ?1", [turn]).fetchone():
             return None
         text, tools = self._latest(conversation, turn)
         return StoredPrompt(text.decode(), tools)
 
     def size(self) -> int:
         return int(
-            self._database.execute("SELECT total(length(rest)) + total(length(tools)) FROM prompts").fetchone()[0]
+            self._database.execute("SELECT sum(length(rest) + coalesce(length(tools), 0)) FROM prompts").fetchone()[0]
+            or 0
         )
 
     def evict(self) -> bool:
@@ -61,7 +50,7 @@ class StoredPrompts:
 
     def _latest(self, conversation: str, up_to: int) -> tuple[bytes, bytes]:
         """Rebuild the last prompt up to a turn, and its tools, by reading its parts from the newest backwards."""
-        query = "SELECT shared, rest, tools FROM prompts WHERE conversation = ? AND turn <= ? ORDER BY turn DESC"
+        query = "SELECT shared, rest, tools FROM prompts WHERE conversation = ?1 AND turn <= ?2 ORDER BY turn DESC"
         parts: list[bytes] = []
         missing: int | None = None
         found_tools = b""

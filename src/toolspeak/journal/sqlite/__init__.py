@@ -1,1 +1,1 @@
-"""The journal in SQLite, in a file or in memory."""
+"""A journal in one file, or in memory."""

@@ -8,14 +8,17 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import asdict
 
+from toolspeak.diagnosis.advice import problem
 from toolspeak.diagnosis.cases import as_case, stop_of
 from toolspeak.diagnosis.problems import group_of
 from toolspeak.diagnosis.prompt_difference import difference
 from toolspeak.errors import NotFoundError, RequestError
 from toolspeak.events import new_id
 from toolspeak.formats import format_named
-from toolspeak.journal.record import News, StoredPrompt, StoredTurn
+from toolspeak.journal.protocol import Journal
+from toolspeak.journal.record import NO_DETAILS, News, StoredPrompt, StoredTurn
 from toolspeak.runtime.runtime import Runtime
+from toolspeak.server.guards import TEAM
 from toolspeak.server.streaming import json_response
 
 _SCRIPTS = ("main", "gateway", "store", "place", "dom", "words", "list", "rows", "chart", "turn", "welcome")
@@ -39,7 +42,6 @@ class Inspection:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._recorder = runtime.recorder
-        self._journal = runtime.journal
 
     def routes(self) -> list[web.RouteDef]:
         data = [
@@ -59,8 +61,8 @@ class Inspection:
         limit, before = request.query.get("limit", str(MAX_LISTED)), request.query.get("before")
         if not (limit.isdecimal() and len(limit) < 5 and 0 < int(limit) <= MAX_LISTED):
             raise RequestError(f"limit must be a number from 1 to {MAX_LISTED}; use `before` for older turns")
-        running = [] if before else self._recorder.running()
-        ended = await asyncio.to_thread(self._journal.summaries, int(limit), before)
+        running = [] if before else await self._recorder.running(request[TEAM].name)
+        ended = await asyncio.to_thread(self._journal(request).summaries, int(limit), before)
         ids = {summary.id for summary in ended}
         return json_response([*(summary for summary in running if summary.id not in ids), *ended][: int(limit)])
 
@@ -70,14 +72,17 @@ class Inspection:
         if not (after.isdecimal() and len(after) < 19):
             raise RequestError("after must be a number")
         # The running turns are read first, so a turn that ends in between is listed twice and is never missed.
-        running = self._recorder.running()
-        ended = await asyncio.to_thread(self._journal.news, edition, int(after))
+        running = await self._recorder.running(request[TEAM].name)
+        ended = await asyncio.to_thread(self._journal(request).news, edition, int(after))
         return json_response(
             {
                 "ended": ended or News(edition, int(after), []),
                 "running": running,
-                "models": [route.name for route in self._runtime.known_routes],
-                "problems": [problem for backend in self._runtime.backends for problem in backend.problems],
+                "models": [route.name for route in self._runtime.known_routes(request[TEAM])],
+                "problems": [
+                    *(found for backend in self._runtime.backends for found in backend.problems),
+                    *([problem("journal-down")] if self._runtime.journal.outage else ()),
+                ],
             }
         )
 
@@ -93,13 +98,16 @@ class Inspection:
                 "stop": stop_of(turn) if format else turn.details.stop,
                 "groups": {note.kind: group_of(note.kind) for note in turn.details.diagnostics},
                 "prompt": (turn.prompt.text if wants_prompt else "") if turn.prompt else None,
-                "difference": await asyncio.to_thread(self._difference, turn),
+                "difference": await asyncio.to_thread(self._difference, self._journal(request), turn),
                 "markers": [*format.markers, *format.other_tokens] if format else [],
             }
         )
 
-    def _difference(self, turn: StoredTurn) -> dict[str, Any] | None:
-        previous = self._journal.previous(turn.summary.conversation, turn.summary.model, turn.summary.id)
+    def _journal(self, request: web.Request) -> Journal:
+        return self._runtime.journal.of_team(request[TEAM].name)
+
+    def _difference(self, journal: Journal, turn: StoredTurn) -> dict[str, Any] | None:
+        previous = journal.previous(turn.summary.conversation, turn.summary.model, turn.summary.id)
         if not (previous and previous.prompt and turn.prompt and turn.prompt.text):
             return None
         return difference(previous.prompt.text, previous.details.output, turn.prompt.text)
@@ -113,10 +121,14 @@ class Inspection:
     async def _find(self, request: web.Request) -> StoredTurn:
         # A reply's id ends in the id of its turn, so either can be given.
         turn_id = request.match_info["id"][-_ID_LENGTH:]
-        if record := self._recorder.running_turn(turn_id):
+        if record := self._recorder.running_turn(turn_id, request[TEAM].name):
             return StoredTurn(
                 record.summary, record.details, StoredPrompt(record.prompt, msgspec.json.encode(record.tools))
             )
-        if turn := await asyncio.to_thread(self._journal.turn, turn_id):
+        # A turn of another gateway may end at any moment, so the running ones are read first.
+        running = await self._recorder.running(request[TEAM].name)
+        if turn := await asyncio.to_thread(self._journal(request).turn, turn_id):
             return turn
+        if summary := next((summary for summary in running if summary.id == turn_id), None):
+            return StoredTurn(summary, NO_DETAILS, None)
         raise NotFoundError("there is no such turn in the journal")

@@ -30,6 +30,8 @@ class LiveCalls:
         self._guards_loops = guards_loops
         self._held_tools = {tool.name for tool in request.tools if not tool.may_stream}
         self._sent: list[str] = []
+        self._read_again = 0
+        """How many characters of the open call have gone out, and are yet to be parsed again by this attempt."""
         self._last_closed: ToolCall | None = None
         self._echo: CallDelta | None = None
         """The call being written, for as long as it is the same as the call before. It is held, in case it is a loop.
@@ -73,7 +75,8 @@ class LiveCalls:
 
     def _begin(self, first: CallDelta, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         if first.offset in self.begun:  # The turn is being parsed again.
-            return delivery.hold_from_here()
+            self._read_again = sum(map(len, self._sent)) if first.offset == self.open_at else 0
+            return [*delivery.hold_from_here(), *self._add(first)]
         self._echo = first if self._may_repeat(first) else None
         if self._echo or not self._may_begin(first.name, parser, delivery):
             return ()
@@ -100,8 +103,9 @@ class LiveCalls:
     def _add(self, delta: CallDelta) -> Sequence[ReplyEvent]:
         if delta.offset != self.open_at:
             return ()
-        self._sent.append(delta.text)
-        return (ArgumentsDelta(delta.text),)
+        text, self._read_again = delta.text[self._read_again :], max(self._read_again - len(delta.text), 0)
+        self._sent.append(text)
+        return (ArgumentsDelta(text),) if text else ()
 
     def _close(self, event: CallEvent, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         call, sent = event.call, "".join(self._sent)

@@ -1,0 +1,1 @@
+"""A journal in PostgreSQL, which gateways on several machines can share."""

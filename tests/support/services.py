@@ -79,7 +79,8 @@ def nginx(folder, ports):
     settings = re.sub(r"10\.0\.0\.\d+:8484", lambda _: f"127.0.0.1:{next(gateways)}", settings)
     settings = settings.replace("listen 80;", f"listen 127.0.0.1:{port};")
     folders = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    alone = f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}}"
+    user = "user root root;" if os.getuid() == 0 else ""
+    alone = f"{user} daemon off; master_process off; pid {folder}/nginx.pid; events {{}}"
     (folder / "nginx.conf").write_text(f"{alone} http {{ access_log off; {folders} {settings} }}")
     with subprocess.Popen([program("nginx"), "-c", folder / "nginx.conf", "-e", folder / "nginx.log"]) as process:
         try:

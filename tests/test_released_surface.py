@@ -15,6 +15,8 @@ from toolspeak.formats.files import from_toml, to_toml
 
 RELEASED = Path(__file__).parent / "support" / "released" / "3b61750"
 SURFACE, FORMAT_FILES = (json.loads((RELEASED / name).read_text("utf-8")) for name in ("surface.json", "formats.json"))
+WIDENED = {"commands": [".serve.parameters.api_key.multiple was False, and is True"]}
+"""These changes only accept more than before."""
 
 
 def losses(released, current, place=""):
@@ -26,7 +28,8 @@ def losses(released, current, place=""):
 
 @pytest.mark.parametrize("section", surface.SECTIONS)
 def test_nothing_has_been_lost(section):
-    assert losses(SURFACE[section], json.loads(json.dumps(surface.SECTIONS[section]()))) == []
+    found = losses(SURFACE[section], json.loads(json.dumps(surface.SECTIONS[section]())))
+    assert found == WIDENED.get(section, [])
 
 
 def test_the_comparison_finds_a_loss_and_allows_an_addition():

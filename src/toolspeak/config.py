@@ -4,6 +4,8 @@ The field `max_tokens` is the flag `--max-tokens`, the variable `TOOLSPEAK_MAX_T
 file, and the keyword `max_tokens` of `Client`.
 """
 
+import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -199,6 +201,8 @@ class Config:
     """For each named model, the options in which it differs from the above."""
     keys: Sequence[Team] = ()
     """The teams of the config file's `[keys.NAME]` tables."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """For each option that was not given as a flag, the words that tell a person where it was set."""
 
     @property
     def teams(self) -> list[Team]:
@@ -218,18 +222,46 @@ class Config:
     def backend_kind(self) -> BackendKind:
         return "upstream" if self.upstream else "engine" if self.engines else "mlx" if self.mlx else "model"
 
+    def places(self, *names: str | None) -> dict[str, str]:
+        """For the model that has these names, map each flag that would not be the place to change an option to the
+        words for the place that is.
+        """
+        places = dict(self.sources)
+        for model, table in self.models.items():
+            if model in names or (table.get("model_name") or model) in names:
+                # A table's own server gets its key from that table, unless one was given for all.
+                keys = [f"{kind}_key" for kind in ("engine", "upstream") if table.get(kind)]
+                for name in (*table, *(key for key in keys if not getattr(self, key))):
+                    in_a_file = f" in `{self.config}`" if self.config else ""
+                    places[name] = f"`{key_of(name)}` under `[models.{_toml_key(model)}]`{in_a_file}"
+        return {flag_of(name): place for name, place in places.items()}
+
     def chosen(self) -> Iterator[str]:
         """Yield the names of the options that are not at their defaults."""
         return (name for name in OPTIONS if getattr(self, name) not in (getattr(Config, name), ""))
 
 
 OPTIONS: dict[str, Option] = {
-    declared.name: get_args(declared.type)[1] for declared in fields(Config) if declared.name not in ("models", "keys")
+    declared.name: get_args(declared.type)[1]
+    for declared in fields(Config)
+    if declared.name not in ("models", "keys", "sources")
 }
 
 
+def key_of(name: str) -> str:
+    return name.replace("_", "-")
+
+
 def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return f"--{key_of(name)}"
+
+
+def variable_of(name: str) -> str:
+    return f"TOOLSPEAK_{name.upper()}"
+
+
+def _toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 
 def is_repeatable(name: str) -> bool:

@@ -1,7 +1,6 @@
 """Reads options that come as a table: the TOML file of `serve --config`, or the keywords of a `Client`.
 
-The options at the top are for all models, and those in `[models.NAME]` are for one. Each `[keys.NAME]` is a
-team.
+The options at the top are for all models, and those in `[models.NAME]` are for one. Each `[keys.NAME]` is a team.
 """
 
 import json
@@ -14,22 +13,28 @@ from typing import Any, get_args
 
 import click
 
-from toolspeak.config import OPTIONS, BackendKind, Config, Team, is_repeatable
+from toolspeak.config import OPTIONS, BackendKind, Config, Team, is_repeatable, key_of
 from toolspeak.errors import OptionError, UnknownOptionError
 
 _MAY_BE_FILES = ("model", "mlx", "template", "format")
 _WANTED = {"boolean": "true or false", "integer": "a whole number", "float": "a number", "json": "a table"}
 
 
-def with_config_file(given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Config:
-    """Make a `Config` of these options, and of those in the file that their `config` names. The file ranks lower."""
+def with_config_file(
+    given: Mapping[str, Any], sources: Mapping[str, str], defaults: Mapping[str, Any] | None = None
+) -> Config:
+    """Make a `Config` of these options, and of those in the file that their `config` names. The file ranks lower.
+
+    `sources` says where to set each option that is not to be set as a flag.
+    """
     in_file = read_config(given["config"]) if given.get("config") else {}
     if any(map(given.get, get_args(BackendKind))):
         # Another backend takes the place of the file's, and must not be sent the key of the file's upstream.
         in_file = {
             name: value for name, value in in_file.items() if name not in (*get_args(BackendKind), "upstream_key")
         }
-    return Config(**{**(defaults or {}), **in_file, **given})
+    from_file = {name: f"`{key_of(name)}` in `{given['config']}`" for name in in_file if name not in given}
+    return Config(**{**(defaults or {}), **in_file, **given}, sources={**sources, **from_file})
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -78,7 +83,7 @@ def _options_of_a_model(table: Any, place: str, folder: Path) -> dict[str, Any]:
     options = _options(table, place, folder)
     has_a_backend = not options.keys().isdisjoint(get_args(BackendKind))
     for name in options:
-        key = place + name.replace("_", "-")
+        key = place + key_of(name)
         if OPTIONS[name].scope != "model":
             raise OptionError(f"{key}: this is for the whole gateway, so it goes above all tables")
         if name in ("engine_key", "ctx_size", "engine_arguments", "trust_remote_code") and not has_a_backend:
@@ -108,7 +113,7 @@ def _options(table: Mapping[str, Any], place: str, folder: Path) -> dict[str, An
 
 def _hint(name: str, value: Any, place: str) -> str:
     if similar := get_close_matches(name, OPTIONS, 1):
-        return f"; did you mean {similar[0].replace('_', '-')}?"
+        return f"; did you mean {key_of(similar[0])}?"
     return "; a model's name that has a dot needs quotes" if place and isinstance(value, dict) else ""
 
 

@@ -37,6 +37,10 @@ class ForbiddenError(RequestError):
     code = "forbidden"
 
 
+class UpstreamForbiddenError(ForbiddenError):
+    """A provider does not allow a request, although it accepts the key."""
+
+
 class NotFoundError(RequestError):
     code = "not_found"
 

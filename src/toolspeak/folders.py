@@ -18,3 +18,7 @@ def data_folder() -> Path:
 
 def state_folder() -> Path:
     return _folder("XDG_STATE_HOME", ".local/state")
+
+
+def launch_journal() -> Path:
+    return state_folder() / "journal.sqlite"

@@ -173,3 +173,16 @@ def test_one_endpoints_key_does_not_go_to_the_other(able_model):
     with scripted_gateway(ScriptedEngine(template("Kimi-K2-Thinking")), api_key="secret") as guarded:
         done = check(guarded.url, "--api-key", "secret", "--compare", guarded.url)
     assert done.exit_code == 1 and "pass its key with --compare-api-key" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["notes", "missing.jsonl", "./missing"])
+def test_a_file_is_not_taken_for_a_host(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").touch()
+    run = CliRunner().invoke(main, ["check", name])
+    assert run.exit_code == 2 and "looks like a file" in run.stderr and "toolspeak parse --case" in run.stderr
+
+
+def test_a_host_without_a_scheme_is_still_a_host():
+    run = CliRunner().invoke(main, ["check", f"127.0.0.1:{free_port()}"])
+    assert run.exit_code == 1 and "looks like a file" not in run.stderr

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from tests.support.mishaps import Agent
 from tests.support.real_engines import wait_until
-from tests.support.samples import CASES, kimi_call
+from tests.support.samples import CASES, TOOLS, kimi_call, kimi_section
 from tests.support.scripted_engine import Pause
 from toolspeak.cli import main
 
@@ -70,3 +70,15 @@ def test_cases_are_read_as_they_expect(text):
 def test_what_is_wrong_is_named(text, more, status, said):
     run = replayed(text, *more)
     assert run.exit_code == status and said in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("count", "fields", "delivered"), [(17, {}, 1), (2, {"parallel_tool_calls": False}, 1), (3, {}, 3)]
+)
+def test_a_case_replays_as_many_calls_as_were_delivered(kimi, tmp_path, count, fields, delivered):
+    kimi.engine.play(kimi_section(*(kimi_call(number=number) for number in range(count))))
+    reply = kimi.chat(tools=TOOLS, **fields)
+    (tmp_path / "case").write_text(kimi.http(f"/turns/{reply.id}/case").text)
+    run = CliRunner().invoke(main, ["parse", "--case", str(tmp_path / "case")])
+    assert len(json.loads(run.stdout)["tool_calls"]) == len(reply.choices[0].message.tool_calls) == delivered
+    assert (run.exit_code, "as the gateway did" in run.stderr) == (0, delivered < count)

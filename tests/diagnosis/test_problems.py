@@ -143,6 +143,9 @@ def test_a_second_gateway_on_the_journal_does_not_lose_the_firsts_running_turn(t
         [user("# AGENTS.md"), user("Fix the test"), user("<environment_context>…</environment_context>")],
         [user("<task>\nFix the test\n</task>\n<environment_details>…</environment_details>")],
         [user("Fix the test"), assistant(content="Done."), user("Thanks")],
+        [user("Fix the test"), assistant(content="Done."), user("Now fix all of the other tests too")],
+        [user("hi"), assistant(content="Hello!"), user("Fix the test")],
+        [user("Hello there, how are you?"), assistant(content="Well."), user("Fix the test")],
     ],
 )
 def test_a_run_is_named_by_the_users_own_words(messages):

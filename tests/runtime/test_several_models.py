@@ -36,7 +36,7 @@ def followed(reply):
 
 
 def test_each_engine_has_its_own_format_and_settings_and_history():
-    engines = [engine_of(KIMI, "kimi"), engine_of(QWEN, "qwen"), engine_of(KIMI, "kimi")]
+    engines = [engine_of(KIMI, "kimi"), engine_of(QWEN, "qwen"), engine_of(QWEN, "kimi")]
     with ExitStack() as stack, ExitStack() as last:
         urls = [
             holder.enter_context(in_background(e.listening()))
@@ -45,7 +45,7 @@ def test_each_engine_has_its_own_format_and_settings_and_history():
         gateway = stack.enter_context(gateway_for(urls, max_tokens=500, models={"qwen": {"temperature": 0.25}}))
         names = ["kimi", "qwen", "kimi@" + urls[2].removeprefix("http://")]
         assert [(model.id, model.format) for model in gateway.openai.models.list()] == list(
-            zip(names, ["kimi-k2", "qwen3-coder", "kimi-k2"], strict=True)
+            zip(names, ["kimi-k2", "qwen3-coder", "qwen3-coder"], strict=True)
         )
         first = ask(gateway, "kimi")
         for name, engine in zip(names, engines, strict=True):

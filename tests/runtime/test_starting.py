@@ -80,7 +80,7 @@ def test_the_start_fails_if_every_backend_does_or_an_option_is_wrong():
 
 def test_the_second_engine_of_a_model_keeps_its_name_when_the_gateway_starts_without_the_first():
     first, second = (ScriptedEngine(template("Kimi-K2-Thinking"), name="kimi") for _ in range(2))
-    second.script_for, port = lambda _: "Second.", free_port()
+    first.script_for, second.script_for, port = lambda _: "First.", lambda _: "Second.", free_port()
     with (
         in_background(second.listening()) as url,
         serving("--engine", f"127.0.0.1:{port}", "--engine", url) as (_, gateway),
@@ -88,9 +88,9 @@ def test_the_second_engine_of_a_model_keeps_its_name_when_the_gateway_starts_wit
         name = f"kimi@{url.removeprefix('http://')}"
         assert gateway.post_chat(model=name).json["model"] == name
         with in_background(first.listening(port)):
-            wait_until(lambda: names(gateway) == ["kimi", name], 10)
-            assert gateway.post_chat(model=name).json["model"] == name
-    assert (len(first.requests), len(second.requests)) == (0, 2)
+            wait_until(lambda: gateway.post_chat(model=f"kimi@127.0.0.1:{port}").status == 200, 10)
+            assert gateway.post_chat(model=name).json["model"] == name and names(gateway) == ["kimi"]
+    assert (len(first.requests), len(second.requests)) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,11 @@ from itertools import pairwise
 
 import PIL.Image
 import pytest
+from click.testing import CliRunner
+from playwright.sync_api import expect
 
 from tests.support.agents import run_agent
+from tests.support.browser import chromium, inspector
 from tests.support.gateway import gateway_for, scripted_gateway
 from tests.support.images import picture
 from tests.support.real_engines import ENGINE_KEY, real_engine
@@ -17,6 +20,7 @@ from tests.support.schemas import fits
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.stand_ins import random_kimi
 from tests.support.vendor import template
+from toolspeak.cli import main
 from toolspeak.runtime import runtime
 
 pytestmark = pytest.mark.agents
@@ -74,6 +78,25 @@ def test_an_agent_writes_a_file_and_runs_a_command(gateway, tmp_path, agent):
     first, second, _, last = gateway.engine.prompts
     assert second.startswith(f"{first}<think>Write it.</think>{write}")
     assert last.startswith(f"{second}<think>Now copy it.</think>{run}")
+
+
+@pytest.mark.parametrize("agent", ["codex", "claude-code", "opencode"])
+def test_side_requests_are_runs_of_their_own_and_the_page_shows_the_agents_run(tmp_path, agent):
+    engine, journal = ScriptedEngine(template("Kimi-K2-Thinking"), name="local"), tmp_path / "journal"
+    with scripted_gateway(engine, journal=journal) as gateway, chromium() as browser:
+        calls = calls_of(agent, str(tmp_path / "work/note.txt"))
+        engine.play(*(block(*call, number) for number, call in enumerate(calls)), "All done.")
+        with inspector(browser, gateway) as page:
+            run_agent(agent, gateway, tmp_path)
+            expect(page.locator("#runs [aria-selected=true]")).to_contain_text("3 steps")
+            # OpenCode asks for a title beside its first step.
+            expect(page.locator("#runs .row")).to_have_count(2 if agent == "opencode" else 1)
+            page.locator("#steps .row").first.click()
+            expect(page.locator(".result")).to_have_count(1)
+    exported = CliRunner().invoke(main, ["export", str(journal)])
+    (run,) = (run for line in exported.stdout.split("\n")[:-1] if (run := json.loads(line))["tools"])
+    steps = [message["role"] for message in run["messages"] if message["role"] in ("assistant", "tool")]
+    assert steps == ["assistant", "tool", "assistant", "tool", "assistant"] and "Warning" not in exported.stderr
 
 
 @pytest.mark.parametrize("ending", ["cut", "broken"])

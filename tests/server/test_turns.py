@@ -85,7 +85,8 @@ def test_one_line_a_turn_with_text_only_if_asked_and_the_same_in_metrics(caplog)
             usage = gateway.chat(messages=[user("confidential")], tools=TOOLS).usage
             lines = [record.getMessage() for record in caplog.records if record.name == "toolspeak"]
             families = text_string_to_metric_families(gateway.http("/metrics").text)
-            metrics = {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
+            samples = [sample for family in families for sample in family.samples]
+            metrics = {(s.name, *sorted(set(s.labels.values()) - {"kimi-k2-thinking", ""})): s.value for s in samples}
         assert len(lines) == 1 + log_text and all(
             (word in json.dumps(lines)) == log_text for word in ("private", "confidential")
         )

@@ -65,9 +65,9 @@ class Agent:
         engine, body = self.gateway.engine, json.dumps({"messages": self.history, "tools": TOOLS, "stream": True})
         engine.scripts = [list(script)]
         with socket.create_connection(("127.0.0.1", int(self.gateway.url.rpartition(":")[2]))) as client:
-            client.sendall(
-                f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-            )
+            headers = {"Host": "localhost", "Content-Length": len(body), **self.headers}
+            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+            client.sendall(f"POST {CHAT} HTTP/1.1\r\n{lines}\r\n{body}".encode())
             wait_until(lambda: not engine.scripts)
             yield
 

@@ -59,4 +59,5 @@ def ordinary_text(family, rng):
             blocks.append("\n".join(f"> {line}" for line in markup.splitlines()))
         else:
             blocks += ["\n".join(f"    {line}" for line in markup.splitlines()), rng.choice(_SENTENCES)]
-    return "\n\n".join(blocks)
+    # A turn that ends on a colon is continued once, which has tests of its own.
+    return "\n\n".join([*blocks, _SENTENCES[0]] if blocks[-1].endswith(":") else blocks)

@@ -17,8 +17,8 @@ KEY = "sk-the-upstreams-secret"
 @dataclass
 class Error:
     status: int
-    message: str | dict
-    """A dict is the whole body."""
+    message: str | dict | list
+    """Anything but text is the whole body."""
     headers: dict = field(default_factory=dict)
 
 
@@ -77,7 +77,7 @@ class ScriptedProvider:
         self.headers.append(dict(request.headers))
         script = Error(400, fault) if (fault := self.fault_in(body)) else self.script_for(body)
         if isinstance(script, Error):
-            error = script.message if isinstance(script.message, dict) else {"error": {"message": script.message}}
+            error = {"error": {"message": script.message}} if isinstance(script.message, str) else script.message
             return web.json_response(error, status=script.status, headers=script.headers)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:

@@ -211,7 +211,9 @@ def test_the_client_is_told_its_prompt_once_and_the_record_keeps_what_was_paid(p
 
 
 def prompt_tokens_in_the_metrics(gateway):
-    return float(re.search(r'prompt_tokens_total{api="chat"} (\S+)', gateway.http("/metrics").text)[1])
+    return float(
+        re.search(r'prompt_tokens_total{api="chat",model="[^"]+",team=""} (\S+)', gateway.http("/metrics").text)[1]
+    )
 
 
 def test_an_integer_of_5000_digits_beside_a_leaked_call_is_no_server_error(upstream):

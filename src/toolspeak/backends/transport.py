@@ -24,8 +24,8 @@ from toolspeak.errors import (
 
 T = TypeVar("T")
 
-ErrorReader = Callable[[str, int, str, Mapping[str, Any]], ToolspeakError]
-"""Makes an error from the server's name, the HTTP status, the server's message and the other fields of its error."""
+ErrorReader = Callable[["Transport", int, str, Mapping[str, Any]], ToolspeakError]
+"""Makes an error from the transport, the HTTP status, the server's message and the other fields of its error."""
 
 DONE = b"[DONE]"
 """The event with which OpenAI's APIs end a stream."""
@@ -54,9 +54,18 @@ class UnreadableError(EngineError):
 
 class Transport:
     def __init__(
-        self, kind: str, url: str, key: str | None, read_error: ErrorReader, idle_timeout: float | None = None
+        self,
+        kind: str,
+        url: str,
+        key: str | None,
+        read_error: ErrorReader,
+        places: Mapping[str, str],
+        idle_timeout: float | None = None,
     ) -> None:
-        """`kind` is "engine" or "upstream". A stream that is silent for `idle_timeout` seconds is given up."""
+        """`kind` is "engine" or "upstream". A stream that is silent for `idle_timeout` seconds is given up.
+
+        `places` is what `Config.places` gives for this server.
+        """
         address = server_address(kind, url, key)
         self.kind = kind
         # People paste the base URL that they give to OpenAI clients.
@@ -70,6 +79,7 @@ class Transport:
         self.activity = Activity()
         self.secrets = Secrets(address, key)
         self._read_error = read_error
+        self._places = places
         self._idle_timeout = idle_timeout
         self._timeout = _SHORT_TIMEOUT
         self._session = _LazySession(key, uses_proxies=kind == "upstream")
@@ -81,6 +91,10 @@ class Transport:
     @property
     def address(self) -> str:
         return self.url.partition("://")[2]
+
+    def place_of(self, flag: str) -> str:
+        """Return the words for where one of this server's options is set."""
+        return self._places.get(flag, flag)
 
     def derived(self, base: str, model: str | None = None, may_load_a_model: bool = True) -> "Transport":
         """Return a transport to another place on the same server. It shares this one's session and activity."""
@@ -177,9 +191,11 @@ class Transport:
             error = msgspec.json.decode(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             error = body.decode(errors="replace")
+        if isinstance(error, list) and len(error) == 1:  # Google puts its error in a list.
+            (error,) = error
         error = error.get("error", error) if isinstance(error, dict) else error
         fields = error if isinstance(error, dict) else {}
-        return self._read_error(self.name, status, str(fields.get("message", error))[:500], fields)
+        return self._read_error(self, status, str(fields.get("message", error))[:500], fields)
 
     def _events_in(self, chunk: bytes, unfinished: bytearray) -> Iterable[bytes]:
         self.activity.worked()
@@ -211,9 +227,8 @@ class Transport:
         return None
 
     def _silent(self) -> EngineError:
-        return UpstreamStalledError(
-            f"{self.name} sent nothing for {self._idle_timeout:g} s, which is --upstream-timeout"
-        )
+        option = self.place_of("--upstream-timeout")
+        return UpstreamStalledError(f"{self.name} sent nothing for {self._idle_timeout:g} s, which is {option}")
 
     @asynccontextmanager
     async def _response(

@@ -9,6 +9,7 @@ import click
 from toolspeak.cli.check.command import check
 from toolspeak.cli.config import config
 from toolspeak.cli.demo import demo
+from toolspeak.cli.export import export
 from toolspeak.cli.launch.command import launch
 from toolspeak.cli.learn import learn
 from toolspeak.cli.parse import parse
@@ -28,7 +29,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[launch, serve, demo, config, check, parse, render, learn])
+@click.group(cls=_Commands, commands=[launch, serve, demo, config, check, export, parse, render, learn])
 @click.version_option(package_name="toolspeak")
 def main() -> None:
     """Dependable reasoning and tool calling for open-weight models."""

@@ -1,22 +1,25 @@
 """Reads saved cases, and parses them again."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
 import click
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 import toolspeak
 from toolspeak.errors import RequestError
 from toolspeak.events import Channel, Stop
 from toolspeak.json_codec import decode_json
+from toolspeak.text import counted
 
 
 class SavedAttempt(Struct):
     output: str
     stop: Stop | None = "eos"
     """Why the output ended, or None if the model had not stopped."""
+    discarded_calls: Annotated[int, Meta(ge=0)] = 0
+    """How many calls at the end of the output the gateway left out, because they looped or only one was allowed."""
     expect: dict[str, Any] | None = None
 
 
@@ -61,6 +64,11 @@ def _case(number: int, text: str) -> Case:
 def _replay(case: Case, attempt: SavedAttempt) -> tuple[dict[str, Any], bool]:
     stop = attempt.stop or "length"
     message = toolspeak.parse(attempt.output, case.format, tools=case.tools, starts_in=case.starts_in, stop=stop)
+    if discarded := attempt.discarded_calls:
+        click.echo(
+            f"Case {case.id!r}: leaving out its last {counted(discarded, 'call')}, as the gateway did.", err=True
+        )
+        del message.tool_calls[-discarded:]
     read = {
         "reasoning": message.reasoning.strip(),
         "content": message.content.strip(),

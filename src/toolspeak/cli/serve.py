@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from toolspeak.config import OPTIONS, Config, flag_of, is_repeatable
+from toolspeak.config import OPTIONS, Config, flag_of, is_repeatable, variable_of
 from toolspeak.config_file import with_config_file
 from toolspeak.errors import OptionError
 
@@ -22,7 +22,7 @@ def serve_flags() -> list[click.Parameter]:
         elif (default := getattr(Config, name)) is not None:
             settings["default"] = default
         if option.is_a_flag:
-            variable = f"TOOLSPEAK_{name.upper()}"
+            variable = variable_of(name)
             flags.append(
                 click.Option([flag_of(name)], help=option.help, envvar=variable, show_default=True, **settings)
             )
@@ -66,7 +66,12 @@ def config_of(
     if model and given.get("upstream"):
         raise click.UsageError("MODEL starts an engine; name an upstream's model with --model-name")
     given |= {name: value for name, value in (("model", model), ("engine_arguments", engine_arguments)) if value}
+    variables = {
+        name: f"the variable `{variable_of(name)}`"
+        for name in given
+        if context.get_parameter_source(name) == ParameterSource.ENVIRONMENT
+    }
     try:
-        return with_config_file(given, defaults)
+        return with_config_file(given, variables, defaults)
     except OptionError as error:
         raise click.BadParameter(str(error), context, param_hint="--config") from None

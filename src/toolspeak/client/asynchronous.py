@@ -112,7 +112,8 @@ class AsyncClient:
 
     @with_the_keywords_of(Config)
     def __init__(self, **options: Any) -> None:
-        self._config = with_config_file(read_options(options, Path()))
+        keywords = {name: f"the client's keyword `{name}`" for name in OPTIONS}
+        self._config = with_config_file(read_options(options, Path()), keywords)
         for name in self._config.chosen():
             if OPTIONS[name].scope == "server" or name == "live_arguments":
                 log.warning("%s has no effect on a Python client.", name)

@@ -1,1 +1,1 @@
-"""Turns the records of turns into words for people: problems and their cures, labels, prompt differences and cases."""
+"""Turns the records of turns into words for people: problems and their cures, labels, cases and exports."""

@@ -3,7 +3,11 @@
 The inspector, the log and `docs/troubleshooting.md` all have their words from here.
 """
 
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from toolspeak.journal.record import Problem
 
@@ -29,8 +33,8 @@ ADVICE = {
     ),
     "engine-limit": Advice(
         "The {server}'s own limit ended the turn after {generated} tokens, while {doing}.",
-        "Raise the engine's output limit, which is `-n` for llama-server, or pass `--max-tokens`.",
-        over_upstream="Pass a higher `--max-tokens`, or for Ollama a larger `--ctx-size`.",
+        "Raise the engine's output limit, which is `-n` for llama-server, or set `--max-tokens`.",
+        over_upstream="Raise `--max-tokens`. For Ollama, also raise `--ctx-size`.",
     ),
     "context-full": Advice(
         "The context of {context} tokens filled up, with {prompt} of prompt and {generated} of output, while {doing}.",
@@ -39,11 +43,15 @@ ADVICE = {
     "prompt-too-long": Advice(
         "The prompt has {prompt} tokens, and the context holds {context}.",
         "Raise the engine's `--ctx-size`, or run `toolspeak config` again so that the agent compacts in time.",
-        over_upstream="Have the agent compact its history; for Ollama, pass a larger `--ctx-size`.",
+        over_upstream="Have the agent compact its history. For Ollama, you can also raise `--ctx-size`.",
     ),
     "refused": Advice(
         "The request was refused: {error}.",
         "Change that in the agent's settings; `toolspeak config` prints ones that work.",
+    ),
+    "forbidden": Advice(
+        "The provider does not allow this request: {error}.",
+        "Check that your account may use this model from where you are, and that the provider's rules allow the text.",
     ),
     "engine-down": Advice(
         "The {server} could not take the request: {error}.",
@@ -63,9 +71,13 @@ ADVICE = {
         "If it is only slow, as when it reads a long prompt on CPUs, raise `--upstream-timeout`.",
     ),
     "upstream-key": Advice(
-        "The request failed, since {error}.", "Make a key at the provider, and restart the gateway with it."
+        "The request failed, since {error}.",
+        "Get a working key from the provider, set it as `--upstream-key`, and start the gateway again.",
     ),
-    "no-credit": Advice("The provider wants to be paid: {error}.", "Add credit to the account of `--upstream-key`."),
+    "no-credit": Advice(
+        "The provider wants to be paid: {error}.",
+        "Add credit to the account of the key that is set as `--upstream-key`, or raise that key's spending limit.",
+    ),
     "rate-limit": Advice(
         "The provider is limiting requests: {error}.",
         "Agents wait and retry by themselves; if it lasts, run fewer at once or raise the account's limit.",
@@ -110,7 +122,7 @@ ADVICE = {
     ),
     "live-call-failed": Advice(
         "A call proved faulty after it had begun to go out, so it could not be written again.",
-        "Leave out `--live-arguments`, and such a call is retried.",
+        "Turn off `--live-arguments`, and such a call is retried.",
     ),
     "stalled": Advice(
         "The model ended its turn with no answer and no call, in each of {attempts}.",
@@ -186,3 +198,8 @@ def problem(kind: str, **facts: object) -> Problem:
     words = {name: f"{value:,}" if isinstance(value, int) else value for name, value in facts.items()}
     cure = (facts.get("server") == "upstream" and advice.over_upstream) or advice.cure
     return Problem(kind, advice.cause.format_map(words), cure.format_map(words), advice.is_failure)
+
+
+def with_places(found: Problem, places: Mapping[str, str]) -> Problem:
+    """Where a cure names a flag whose option was set in another place, name that place instead."""
+    return replace(found, cure=re.sub(r"`(--[\w-]+)`", lambda flag: places.get(flag[1], flag[0]), found.cure))

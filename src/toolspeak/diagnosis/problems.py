@@ -21,6 +21,7 @@ from toolspeak.errors import (
     SetupError,
     StalledError,
     ToolspeakError,
+    UpstreamForbiddenError,
     UpstreamKeyError,
     UpstreamStalledError,
 )
@@ -35,6 +36,7 @@ LONG_SILENCE = 120
 
 _KIND_OF_ERROR: dict[type[BaseException], str] = {
     ContextOverflowError: "prompt-too-long",
+    UpstreamForbiddenError: "forbidden",
     RequestError: "refused",
     UpstreamStalledError: "upstream-stalled",
     UpstreamKeyError: "upstream-key",

@@ -11,7 +11,10 @@ _BEGUN_WORD = re.compile(r"\w{0,40}\Z")
 
 
 def difference(earlier_prompt: str, earlier_output: str, prompt: str) -> dict[str, Any]:
-    """Describe the first change in whole words, as the texts `before`, `removed`, `added` and `after`."""
+    """Describe the first change in whole words, as the texts `before`, `removed`, `added` and `after`.
+
+    These are excerpts. `left_out` counts the characters of the prompt that follow them.
+    """
     earlier = earlier_prompt + earlier_output
     offset = start = shared_length(earlier, prompt)
     if offset == len(earlier):
@@ -32,6 +35,8 @@ def difference(earlier_prompt: str, earlier_output: str, prompt: str) -> dict[st
         "removed": removed,
         "added": added,
         "after": prompt[end : end + _CONTEXT] if len(added) < _EXCERPT else "",
+        "left_out": 0 if kind == "same" else max(len(prompt) - end - (_CONTEXT if len(added) < _EXCERPT else 0), 0),
+        "is_removed_cut": len(removed) == _EXCERPT and len(earlier) > start + _EXCERPT,
     }
 
 

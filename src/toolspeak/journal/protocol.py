@@ -7,7 +7,7 @@ data were missing, because a turn is worth more than its record.
 from collections.abc import Collection
 from typing import Any, Protocol
 
-from toolspeak.journal.record import News, RecalledTurn, StoredTurn, Summary, TurnRecord
+from toolspeak.journal.record import InputMessage, News, RecalledTurn, StoredRun, StoredTurn, Summary, TurnRecord
 
 Item = dict[str, Any]
 """An input item, an output item or a whole response of the Responses API."""
@@ -18,6 +18,9 @@ class RecallStore(Protocol):
 
     def find(self, keys: Collection[str]) -> dict[str, RecalledTurn]:
         """Return the turn of each key that is known. Finding a turn counts as a use of its conversation."""
+
+    def unanswered(self, answer_key: str) -> list[RecalledTurn]:
+        """List the recent turns with this `answer_key` that no client has gone on from yet, the newest first."""
 
     def forget_key(self, key: str) -> None:
         """Stop finding a turn by this key. The turn itself stays."""
@@ -43,6 +46,17 @@ class TurnLog(Protocol):
 
     def summaries(self, limit: int, before: str | None = None) -> list[Summary]:
         """List turns, the newest first. `before` is the id of a turn that all of them are older than."""
+
+    def search(self, text: str, limit: int, before: str | None = None) -> list[Summary]:
+        """List the turns that hold this text, in any case of letters, as `summaries` does.
+
+        This raises `JournalUnavailableError` if the database cannot be read, since no match would be a wrong answer.
+        """
+
+    def messages_after(self, turn_id: str) -> tuple[InputMessage, ...] | None:
+        """Return what the client last sent in reply to a turn, or None if the journal has no such thing."""
+
+    def run(self, conversation: str) -> StoredRun | None: ...
 
     def news(self, edition: str, after: int) -> News | None:
         """List the turns after the number `after`, or all turns if `edition` is out of date."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolspeak.conversation import OwnCall, PromptProgress, Usage
+from toolspeak.conversation import OwnCall, PromptProgress, Role, Usage
 from toolspeak.events import Channel, Diagnostic, FinishReason, Stop, ToolCall
 
 
@@ -101,6 +101,8 @@ class Summary(Struct):
     request_id: str = ""
     traceparent: str = ""
     """These two are the request's headers `X-Request-Id` and `traceparent`."""
+    is_small_talk: bool = False
+    """`task` is only a greeting or a few letters, so a later turn may have a better name for the run."""
 
     @property
     def tokens_per_second(self) -> float:
@@ -125,12 +127,36 @@ class Details(Struct):
     """For a conversation's first turn, the lengths of the prompt's segments up to the user's own words."""
 
 
+class InputMessage(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    """For a tool result: the call that it answers."""
+    images: int = 0
+    """How many images the message had. The images themselves are not kept."""
+
+
+class TurnInput(Struct, frozen=True):
+    """What a request adds to its run. Keeping only that makes the journal grow linearly with the run."""
+
+    parent: str = ""
+    """The id of the latest turn of the request's history that the journal knew."""
+    messages: tuple[InputMessage, ...] = ()
+    """The messages after that turn, or all messages if there is none."""
+
+
 class TurnRecord(Struct):
     summary: Summary
     details: Details
     written: WrittenTurn
     prompt: str
     tools: list[dict[str, Any]]
+    input: TurnInput | None = None
+    """This is None if the request could not be read, or if an earlier release stored the turn."""
+    answer_key: str = ""
+    """For a plain answer, a hash of the answer and of all that led to it."""
 
 
 class RecalledTurn(Struct, frozen=True):
@@ -152,6 +178,26 @@ class StoredTurn(Struct, frozen=True):
     details: Details
     prompt: StoredPrompt | None
     """This is None once the prompt has been evicted."""
+
+
+class StoredStep(Struct, frozen=True):
+    """A turn with what is needed to write its run out again."""
+
+    summary: Summary
+    format: str
+    delivered: AssistantTurn
+    written: WrittenTurn
+    parent: str | None
+    """This is None if an earlier release stored the turn."""
+    messages: tuple[InputMessage, ...] | None
+    """This is None if the messages were evicted or never stored."""
+
+
+class StoredRun(Struct, frozen=True):
+    steps: list[StoredStep]
+    """Its turns, in the order in which they ended."""
+    tools: list[dict[str, Any]]
+    """Every tool that any of them was offered, as far as their prompts are still stored."""
 
 
 class News(Struct, frozen=True):

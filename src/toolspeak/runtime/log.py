@@ -28,7 +28,8 @@ def log_turn(record: TurnRecord) -> None:
     )
     for problem in turn.problems or ():
         # The reason for a refusal may quote the request, and its client has been told.
-        cause = "The request was refused, with the reason." if problem.kind == "refused" else problem.cause
+        is_a_refusal = problem.kind in ("refused", "forbidden")
+        cause = "The request was refused, and its client was told why." if is_a_refusal else problem.cause
         log.warning("turn %s: %s: %s %s", turn.id, problem.kind, _on_one_line(cause), problem.cure)
     for note in record.details.diagnostics:
         if note.kind == "field-ignored":

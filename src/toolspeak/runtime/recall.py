@@ -8,27 +8,33 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
-from toolspeak.conversation import ChatMessage, OwnCall, Request, Tool
+from toolspeak.conversation import ChatMessage, Image, OwnCall, Request, Tool, UnusableImage
 from toolspeak.events import Diagnostic, ToolCall
 from toolspeak.journal.protocol import RecallStore
-from toolspeak.journal.record import Author, RecalledTurn, WrittenTurn
+from toolspeak.journal.record import Author, InputMessage, RecalledTurn, TurnInput, WrittenTurn
 from toolspeak.prompt.history import split_thought
 from toolspeak.text import counted
 
 _OUR_CALL_ID = re.compile("call_[0-9a-f]{24}")
 
 
-def answer_key(history: Sequence[ChatMessage], content: str, team: str) -> str:
-    """Make a key for a plain answer, for which Chat sends back no id.
+def answer_keys(history: Sequence[ChatMessage], content: str, team: str, client: str) -> tuple[str, str, str]:
+    """Make keys for a plain answer, for which Chat sends back no id. They find its conversation, but restore nothing.
 
-    It finds the conversation, but restores nothing.
+    The first covers all that the client has said. The second covers only its last message, for a client that rewrites
+    its system prompt. The third is the only one that earlier releases stored, so it is looked up but never stored.
     """
-    asked = next((entry.text for entry in reversed(history) if entry.role != "assistant"), "")
-    return f"{team}answer " + blake2b(f"{asked}\0{content.strip()}".encode(), digest_size=12).hexdigest()
+    said = [entry.text for entry in history if entry.role != "assistant"] or [""]
+
+    def key(*texts: str) -> str:
+        return f"{team}answer " + blake2b("\0".join([*texts, content.strip()]).encode(), digest_size=12).hexdigest()
+
+    return key("all", client, *said), key("last", client, said[-1]), key(said[-1])
 
 
 def retry_key(history: Sequence[ChatMessage], team: str) -> str:
@@ -48,22 +54,50 @@ class Recollection:
     """This is set only if nothing in the history says which conversation it is."""
     turns: Mapping[str, RecalledTurn]
     """The earlier turns, by the ids that the history has for them."""
+    input: TurnInput
     home: str = ""
     """The address of the backend that wrote the conversation's latest turn."""
 
 
-def recall(request: Request, journal: RecallStore, team: str) -> Recollection:
-    """Look up the history's turns and its conversation. This blocks."""
-    history, found = request.history, dict[str, RecalledTurn]()
-    if said := [index for index, entry in enumerate(history) if entry.role == "assistant"]:
-        last_answer = answer_key(history[: said[-1]], history[said[-1]].text, team)
-        found = journal.find({last_answer, *(key for index in said for key in _ids(history[index]))})
-        latest = next(filter(None, (_turn_of(history[index], found) for index in reversed(said))), None)
-        if latest := latest or found.get(last_answer):
-            return Recollection(latest.conversation, "", found, latest.written.server)
+def recall(request: Request, journal: RecallStore, team: str, client: str, busy: Collection[str] = ()) -> Recollection:
+    """Look up the history's turns and its conversation. This blocks.
+
+    `busy` holds the ids of the turns that running requests are going on from.
+    """
+    history = request.history
+    said = [index for index, entry in enumerate(history) if entry.role == "assistant"]
+    found = journal.find({key for index in said for key in _ids(history[index])}) if said else {}
+    known = {index: turn for index in said if (turn := _turn_of(history[index], found))}
+    if said and said[-1] not in known:
+        keys = answer_keys(history[: said[-1]], history[said[-1]].text, team, client)
+        answer = _find_answer(journal, keys, busy)
+        # Ids cannot match by chance, so they decide which conversation this is.
+        if answer and (not known or answer.conversation == known[max(known)].conversation):
+            known[said[-1]] = answer
+    if known:
+        latest = known[max(known)]
+        # Some clients split one turn into several messages, with a result after each.
+        parts = [index for index, turn in known.items() if turn.turn_id == latest.turn_id]
+        added = [entry for index, entry in enumerate(history) if index > parts[0] and index not in parts]
+        return Recollection(latest.conversation, "", found, _input(latest.turn_id, added), latest.written.server)
     key = retry_key(history, team)
     failed = journal.find([key]).get(key)
-    return Recollection(failed.conversation if failed else request.id, key, found)
+    return Recollection(failed.conversation if failed else request.id, key, found, _input("", history))
+
+
+def _find_answer(journal: RecallStore, keys: Sequence[str], busy: Collection[str]) -> RecalledTurn | None:
+    """Two conversations may have begun alike, word for word. Each then goes on from an answer of its own."""
+    found = journal.find(keys)
+    free = (turn for turn in journal.unanswered(keys[0]) if turn.turn_id not in busy)
+    return next(chain(free, (found[key] for key in keys if key in found)), None)
+
+
+def _input(parent: str, entries: Sequence[ChatMessage]) -> TurnInput:
+    def kept(entry: ChatMessage) -> InputMessage:
+        images = sum(isinstance(part, Image | UnusableImage) for part in entry.content)
+        return InputMessage(entry.role, entry.text, entry.reasoning, entry.calls, entry.call_id, images)
+
+    return TurnInput(parent, tuple(map(kept, entries)))
 
 
 def losses(request: Request, recollection: Recollection, outage: str) -> list[Diagnostic]:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from toolspeak.conversation import Request
 from toolspeak.diagnosis import labels, problems
-from toolspeak.diagnosis.advice import problem
+from toolspeak.diagnosis.advice import problem, with_places
 from toolspeak.diagnosis.problems import Ending
 from toolspeak.events import new_id
 from toolspeak.journal.protocol import Journal
-from toolspeak.journal.record import NO_DETAILS, Summary, TurnRecord, WrittenTurn
-from toolspeak.runtime.recall import Recollection, answer_key, recall
+from toolspeak.journal.record import NO_DETAILS, InputMessage, Summary, TurnRecord, WrittenTurn
+from toolspeak.runtime.recall import Recollection, answer_keys, recall
 from toolspeak.turns.loop import Turn
 from toolspeak.turns.progress import RequestContext, TurnProgress
 
@@ -31,7 +31,10 @@ class Recorder:
 
     async def recall(self, context: RequestContext, request: Request) -> Recollection:
         """Look up the request's earlier turns, and note in the context which conversation it belongs to."""
-        recollection = await asyncio.to_thread(recall, request, self.journal.of_team(context.team), context.team)
+        busy = {other.input.parent for other, _ in self._running.values() if other.input}
+        journal = self.journal.of_team(context.team)
+        recollection = await asyncio.to_thread(recall, request, journal, context.team, context.client, busy)
+        context.input = recollection.input
         context.conversation, context.retry_key = recollection.conversation, recollection.retry_key
         return recollection
 
@@ -76,6 +79,13 @@ class Recorder:
         watched = self._running.get(turn_id)
         return _with_texts(_so_far(*watched), watched[1]) if watched and team in ("", watched[0].team) else None
 
+    async def messages_after(self, turn_id: str, team: str) -> tuple[InputMessage, ...] | None:
+        """Return what the client sent in reply to a turn, even if the next turn is still running."""
+        for context, _ in self._running.values():
+            if context.input and context.input.parent == turn_id and team in ("", context.team):
+                return context.input.messages
+        return await asyncio.to_thread(self.journal.of_team(team).messages_after, turn_id)
+
     def _ended(self, context: RequestContext, turn: Turn[Any, Any], error: BaseException | None) -> None:
         request = turn.request
         self._running.pop(request.id, None)
@@ -84,11 +94,15 @@ class Recorder:
         ending = problems.ending_of(context, request, progress, error)
         record = _with_texts(_summary(context, request, progress, ending), turn)
         calls, record.written.server = record.written.tool_calls, context.address
+        record.input = context.input
         # Calls that went out live stand, however the turn ended.
         if error and not calls:
             self.journal.add(record, _keys_of_a_failure(context))
         else:
-            keys = [call.id for call in calls] or [answer_key(request.history, record.written.content, context.team)]
+            keys = [call.id for call in calls]
+            if not calls:
+                keys += answer_keys(request.history, record.written.content, context.team, context.client)[:2]
+                record.answer_key = keys[0]
             self.journal.add(record, [request.id, *keys])
             if context.retry_key and context.conversation != request.id:
                 self.journal.forget_key(context.retry_key)
@@ -116,11 +130,13 @@ def _with_texts(summary: Summary, turn: Turn[Any, Any]) -> TurnRecord:
 
 
 def _without_texts(context: RequestContext, request: Request | None, ending: Ending) -> TurnRecord:
-    return TurnRecord(_summary(context, request, TurnProgress(), ending), NO_DETAILS, WrittenTurn(), "", [])
+    summary = _summary(context, request, TurnProgress(), ending)
+    return TurnRecord(summary, NO_DETAILS, WrittenTurn(), "", [], context.input)
 
 
 def _summary(context: RequestContext, request: Request | None, progress: TurnProgress, ending: Ending) -> Summary:
     now, message = time.time(), progress.finished.message if progress.finished else None
+    task = labels.task_of(request.history) if request else ""
     return Summary(
         id=request.id if request else new_id(),
         conversation=context.conversation or UNREADABLE,
@@ -135,10 +151,10 @@ def _summary(context: RequestContext, request: Request | None, progress: TurnPro
         outcome=ending.outcome,
         ending=ending.sentence,
         repairs=list(dict.fromkeys(note.kind for note in progress.diagnostics)),
-        task=labels.task_of(request.history) if request else "",
+        task=task,
         client=context.client,
         gist=labels.gist_of(message) if message else "",
-        problems=ending.problems,
+        problems=[with_places(found, context.places) for found in ending.problems],
         tally=problems.tally(progress),
         progress=None if progress.writing else progress.prompt_progress,
         knows_cache=progress.knows_cache,
@@ -146,4 +162,5 @@ def _summary(context: RequestContext, request: Request | None, progress: TurnPro
         replica=context.address if context.has_replicas else "",
         request_id=context.request_id,
         traceparent=context.traceparent,
+        is_small_talk=labels.is_small_talk(task),
     )

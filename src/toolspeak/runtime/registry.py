@@ -76,8 +76,8 @@ class Registry:
         # With several backends, a misspelled name must not send a prompt to a provider.
         only, *others = self.backends
         model = only.unlisted_model(name) if not others and isinstance(name, str) and name else None
-        if model and self._allows(route := ModelRoute(model, only)):
-            return route
+        if model and self._allows(unlisted := ModelRoute(model, only)):
+            return unlisted
         asked = f"there is no model named {name!r}" if name else "the request names no model"
         names = ", ".join(route.name for route in self.routes()[:50])
         raise ModelNotFoundError(f"{asked}; the models are {names}" if names else f"{asked}, and there is none to use")

@@ -132,6 +132,7 @@ class Runtime:
         """Find the model that a request names, and note it in the request's context."""
         route = await self.registry(team).find(name)
         context.model, context.server = route.name, route.backend.transport.kind
+        context.places = self._config.places(route.model.name, route.model.id, *route.model.aliases)
         return route
 
     def run(self, request: Request, route: ModelRoute, context: RequestContext) -> AsyncGenerator[ReplyEvent, None]:
@@ -151,7 +152,7 @@ class Runtime:
 
         def restored() -> Request:
             require_usable_schemas(request)
-            recollection = recall(request, self.journal.of_team(team), team)
+            recollection = recall(request, self.journal.of_team(team), team, client="")
             return restore(request, recollection, model.author, self._other_replicas(route, replica.address))
 
         return await model.count_tokens(await in_a_thread(restored))

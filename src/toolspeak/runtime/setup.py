@@ -11,7 +11,7 @@ from toolspeak.backends.engine.backend import EngineBackend
 from toolspeak.backends.engine.child.commands import llama_child, mlx_child
 from toolspeak.backends.options import BackendConfig, ModelConfig
 from toolspeak.backends.protocol import Backend
-from toolspeak.config import OPTIONS, BackendKind, Config, flag_of
+from toolspeak.config import OPTIONS, BackendKind, Config, flag_of, key_of
 from toolspeak.errors import SetupError
 from toolspeak.formats import format_named
 from toolspeak.learning.choice import choose_format
@@ -75,12 +75,12 @@ def _warn_of_options_without_effect(config: Config, apart: Mapping[str, Config],
         warn(flag_of(name) if OPTIONS[name].is_a_flag else "An argument for llama-server", name, in_use)
     for model, options in config.models.items():
         for name in filter(options.get, options):
-            warn(f"models.{model}.{name.replace('_', '-')}", name, [apart.get(model, config).backend_kind])
+            warn(f"models.{model}.{key_of(name)}", name, [apart.get(model, config).backend_kind])
 
 
 def _backends_of(config: Config, sharing: Mapping[str, Config], only: str | None) -> list[Backend]:
     """`sharing` holds the options of single models of these backends. `only` names the one model to serve."""
-    kind = config.backend_kind
+    kind, places = config.backend_kind, config.places(only)
     default = _model_config(config, kind)
     by_name = {name: _model_config(own, kind) for name, own in sharing.items()}
     if config.mlx and (config.model or config.engines or config.upstream):
@@ -88,16 +88,16 @@ def _backends_of(config: Config, sharing: Mapping[str, Config], only: str | None
     if config.upstream:
         if config.model or config.engines:
             raise SetupError("--upstream cannot go with --engine or MODEL; give each a table in --config")
-        transport = upstream_transport(config.upstream, config.upstream_key, config.upstream_timeout)
+        transport = upstream_transport(config.upstream, config.upstream_key, config.upstream_timeout, places)
         return [ChatBackend(transport, BackendConfig(default, by_name, only or config.model_name), config.ctx_size)]
     if config.engines:
         models = BackendConfig(default, by_name, only)
-        return [EngineBackend(engine_transport(url, config.engine_key), models) for url in config.engines]
+        return [EngineBackend(engine_transport(url, config.engine_key, places), models) for url in config.engines]
     if config.mlx:
         child = mlx_child(str(config.mlx), config.ctx_size, config.trust_remote_code)
     else:
         child = llama_child(str(config.model) if config.model else None, config.ctx_size, config.engine_arguments)
-    return [EngineBackend(engine_transport(child.url, child.key), BackendConfig(default, by_name), child)]
+    return [EngineBackend(engine_transport(child.url, child.key, {}), BackendConfig(default, by_name), child)]
 
 
 def _model_config(config: Config, kind: BackendKind) -> ModelConfig:

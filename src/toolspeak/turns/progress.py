@@ -1,13 +1,13 @@
 """What the recorder learns about a request and its turn, in terms that are the same for every backend."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolspeak.conversation import Finished, PromptProgress, Timings, Usage
 from toolspeak.events import Channel, Diagnostic
-from toolspeak.journal.record import Details, Problem, WrittenTurn
+from toolspeak.journal.record import Details, Problem, TurnInput, WrittenTurn
 
 
 @dataclass
@@ -33,6 +33,9 @@ class RequestContext:
     conversation: str = ""
     retry_key: str = ""
     """A hash of the history. It is set only if nothing in the history says which conversation this is."""
+    input: TurnInput | None = None
+    places: Mapping[str, str] = field(default_factory=dict)
+    """For each flag whose option was set in another place, such as a config file, the words for that place."""
     cut_off: Literal["", "shut-down", "client-stuck"] = ""
     """Why the gateway itself ended the reply, if it did."""
 

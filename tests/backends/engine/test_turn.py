@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing, nullcontext
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -128,6 +129,7 @@ class Run:
         self._runtime = Runtime(Config(), [self])
 
     in_use = nullcontext
+    transport, known_models, problems = SimpleNamespace(address="memory"), (), ()
 
     async def open(self, _):
         return EngineModel(self.engine, self.model, TurnSettings())

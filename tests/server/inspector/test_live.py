@@ -37,7 +37,7 @@ def test_scroll_selection_focus_and_an_open_prompt_outlast_a_call_that_is_being_
         expect(page.locator("#whole-prompt summary")).to_be_focused()
 
 
-def test_with_two_agents_the_page_holds_still(page, agent):
+def test_with_two_agents_the_page_stays_with_the_newer(page, agent):
     other = Agent(agent.gateway, "Write the docs.", "otherbot")
     agent.shell("ls")
     expect_step(page, 1)
@@ -48,7 +48,7 @@ def test_with_two_agents_the_page_holds_still(page, agent):
         active.shell("pwd")
         after_a_poll(page)
         assert rows(page, "runs") == before
-        expect(page.locator("#runs [aria-selected=true]")).to_contain_text("Fix the failing test.")
+        expect(page.locator("#runs [aria-selected=true]")).to_contain_text("Write the docs.")
 
 
 def test_the_list_follows_new_steps_but_not_under_the_pointer_or_once_scrolled(page, agent):
@@ -112,4 +112,5 @@ def test_a_key_may_have_any_letter_and_a_wrong_one_can_be_put_right(browser):
         page.fill("#key", "ключ")
         page.press("#key", "Enter")
         expect(page.locator("#empty")).to_contain_text("No turns yet")
+        expect(page.locator("#empty")).to_contain_text(f"--url {gateway.url} --api-key YOUR_KEY")
         expect(page.locator("#key-form")).to_be_hidden()

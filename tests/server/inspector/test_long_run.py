@@ -12,6 +12,7 @@ from tests.support.browser import expect_step, inspector
 from tests.support.gateway import scripted_gateway
 from tests.support.mishaps import Agent, CachingEngine
 from tests.support.samples import CASES, TOOLS, kimi_call
+from tests.support.scripted_engine import Pause
 from toolspeak.cli import main
 
 pytestmark = pytest.mark.slow
@@ -30,6 +31,8 @@ def take_step(agent, step):
         unknown = kimi_call("read_file", '{"path": "src/tides.py"}', 895) + "<|tool_calls_section_end|>"
         first = "<think>I should read the file itself.</think><|tool_calls_section_begin|>" + unknown
         agent.step(first, unknown, unknown, output="There is no such tool.")
+    elif step == 449:  # It shares its column of the chart with the next step, which has a problem.
+        agent.step([Pause(2), agent.call("make")])
     elif 680 <= step < 686:
         agent.shell("pytest -x", f"1 failed in {step / 100} s")
     else:
@@ -110,6 +113,18 @@ def test_a_lone_miss_can_be_seen_in_the_chart_and_a_click_opens_it(page, width):
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 21, 28)"
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     picture(page, f"dark-{width}")
+
+
+def test_the_chart_shows_the_slowest_step_and_each_legend_entry_has_its_own_colour(page):
+    tallest = "bars => bars.map(bar => bar.getBoundingClientRect().toJSON()).sort((a, b) => b.height - a.height)[0]"
+    box = page.eval_on_selector_all("#chart rect.time", tallest)
+    assert box["height"] == pytest.approx(28)
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + 10)
+    expect_step(page, 449)
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colours = page.eval_on_selector_all(".legend i", "all => all.map(i => getComputedStyle(i).backgroundColor)")
+        assert len(set(colours)) == len(colours) == 5
 
 
 def test_a_bad_call_is_a_failure_with_its_retries_and_its_exact_prompt(page, gateway):

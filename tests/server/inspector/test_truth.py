@@ -1,6 +1,7 @@
 """What the page says of each way in which a turn can go."""
 
 import subprocess
+from contextlib import ExitStack
 from hashlib import sha256
 
 import psutil
@@ -12,11 +13,14 @@ from tests.support.browser import expect_step, inspector
 from tests.support.gateway import gateway_for, in_background, scripted_gateway
 from tests.support.mishaps import LONG_RULES, MISHAPS, Agent, CachingEngine, played, progress_event
 from tests.support.processes import serving
+from tests.support.provider_errors import ERRORS
 from tests.support.real_engines import ENGINE_KEY, real_engine, wait_until
 from tests.support.samples import assistant, user
 from tests.support.scripted_engine import Die, Pause
+from tests.support.scripted_provider import ScriptedProvider
 from tests.support.stand_ins import stand_in
 from tests.support.vendor import template
+from toolspeak.config import Team
 from toolspeak.diagnosis.advice import ADVICE
 
 pytestmark = pytest.mark.slow
@@ -39,6 +43,45 @@ def test_the_empty_page_says_how_to_connect(page, agent):
     url = agent.gateway.url
     for part in (f"{url}/v1", "kimi-k2-thinking", f"toolspeak config codex --url {url}"):
         expect(page.locator("#empty")).to_contain_text(part)
+    expect(page.locator("#empty")).not_to_contain_text("--api-key")
+
+
+def test_a_step_names_its_model_replica_and_team_and_each_model_has_its_own_problems(browser):
+    long_name = "unsloth/" + "a-model-with-a-very-long-name-" * 4
+    engines = [CachingEngine(name=name) for name in ("small", long_name, long_name)]
+    with ExitStack() as stack:
+        urls = [stack.enter_context(in_background(engine.listening())) for engine in engines]
+        gateway = stack.enter_context(gateway_for(urls, engines[0], keys=[Team("search", "key")]))
+        agent = Agent(gateway, headers={"x-api-key": "key"})
+        agent.step(agent.call("ls"), model="small")
+        for engine in engines[1:]:
+            engine.script_for = lambda _: " ".join(map(str, range(99)))
+        agent.step(model=long_name, max_tokens=5)
+        page = stack.enter_context(inspector(browser, gateway, "key"))
+        expect(page.locator("#runs .row")).to_contain_text(f"search · tidebot · small, {long_name} (1 problem)")
+        expect(page.locator("#steps .model")).to_have_text(["small", long_name])
+        expect(page.locator("#facts")).to_contain_text(f"team search · {long_name} · on 127.0.0.1:")
+        expect(page.locator("#runs .when")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize(
+    ("error", "cure"),
+    [
+        ("xAI, disabled key", "set it as upstream-key under [models.model] in {file},"),
+        ("Moonshot, empty balance", "Add credit to the account of the key that is set as upstream-key under"),
+        ("Moonshot, rate limit", "Agents wait and retry"),
+    ],
+)
+def test_a_providers_error_gets_its_own_cure_which_names_the_table(browser, tmp_path, error, cure):
+    provider, file = ScriptedProvider(), tmp_path / "gateway.toml"
+    provider.play(ERRORS[error][1])
+    with in_background(provider.listening()) as url:
+        file.write_text(f'[models.model]\nupstream = "{url}"\nupstream-key = "stale-key"')
+        options = ("--config", file, "--upstream-key", "fresh-key")
+        with serving(*options, stderr=subprocess.DEVNULL) as (_, gateway), inspector(browser, gateway) as page:
+            gateway.post_chat()
+            expect(page.locator("#advice")).to_contain_text(cure.format(file=file))
+            expect(page.locator("#turn")).not_to_contain_text("--upstream-key")
 
 
 def test_reading_the_prompt_is_a_phase_with_progress_and_a_running_clock(page, agent):

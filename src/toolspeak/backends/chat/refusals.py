@@ -13,6 +13,17 @@ ABOUT_THE_ORDER = re.compile(
     r"(?i)jinja|template|system (?:message|prompt|role|instruction)|\broles?\b|alternat|user (?:query|message)"
 )
 """Matches the complaints of a chat template or an API about the order of the messages."""
+NO_CREDIT = re.compile(
+    r"(?i)insufficient[ _](?:quota|balance|credits|funds)|exceeded_current_quota|not[ _]enough[ _]balance|arrearage"
+    r"|balance is (?:insufficient|too low)|used all available credits|key limit exceeded|余额不足"
+)
+"""Matches the ways to say that an account is empty. The word "quota" alone is not one: Google's means a rate limit."""
+BAD_KEY = re.compile(
+    r"(?i)\bapi[ _]?key\b\S*(?: \S+)? (?:is|was|has been|has) (?:currently |reported as )?"
+    r"(?:disabled|suspended|revoked|blocked|leaked|expired|invalid)"
+    r"|(?:invalid|incorrect)[ _]api[ _]key|api key (?:not valid|expired)"
+)
+"""Matches the ways to say that a key does not work, under a status that could also mean something else."""
 
 
 def room_for_output(said: str, asked: int) -> int | None:

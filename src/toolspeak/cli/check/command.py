@@ -1,6 +1,8 @@
 """`toolspeak check`, which runs the checks and prints their results."""
 
 import json
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,13 +18,25 @@ if TYPE_CHECKING:
     from toolspeak.cli.check.endpoint import Endpoint
 
 _VERDICTS = {"pass": ("pass", "green"), "model": ("model's choice", "yellow"), "fail": ("server fault", "red")}
+_LIKE_A_FILE = re.compile(r"^[./~]|\.(?:jsonl?|toml|jinja|gguf|txt|db|sqlite)$")
+
+
+def _not_a_file(context: click.Context, parameter: click.Parameter, url: str | None) -> str | None:
+    if url and "://" not in url and (os.path.isfile(url) or _LIKE_A_FILE.search(url)):
+        raise click.BadParameter(
+            f"{url} looks like a file, but `check` takes a server's address, such as http://127.0.0.1:8484.\n"
+            "To replay a saved case, use `toolspeak parse --case FILE`. To examine a template, use `toolspeak learn`."
+        )
+    return url
 
 
 @click.command()
-@click.argument("url")
+@click.argument("url", callback=_not_a_file)
 @click.option("--model", help="The model to ask for. By default it is the first that the endpoint lists.")
 @click.option("--api-key", help="The endpoint's key.", envvar="TOOLSPEAK_CHECK_API_KEY", show_envvar=True)
-@click.option("--compare", help="Check this endpoint too, and print the two side by side.", metavar="URL")
+@click.option(
+    "--compare", help="Check this endpoint too, and print the two side by side.", metavar="URL", callback=_not_a_file
+)
 @click.option("--compare-model", help="The model to ask that one for, if not the same.")
 @click.option("--compare-api-key", help="That one's key.", envvar="TOOLSPEAK_CHECK_COMPARE_API_KEY", show_envvar=True)
 @click.option(

@@ -12,7 +12,7 @@ from toolspeak.cli.agents.gateway import base_url
 from toolspeak.cli.agents.settings import GatewayFacts
 from toolspeak.cli.serve import config_of, serve_flags
 from toolspeak.config import OPTIONS, Config, flag_of
-from toolspeak.folders import state_folder
+from toolspeak.folders import launch_journal
 
 _NO_MODEL = """\
 name a model. Pass a GGUF file or a Hugging Face repository as MODEL, or --mlx MODEL on a Mac. For a server that is
@@ -85,7 +85,7 @@ def _config(context: click.Context, weights: str | None, typed: list[str]) -> Co
     config = config_of(context, weights)
     tables = [Config(**table) for table in config.models.values()]
     has_an_engine = any(own.has_a_backend and own.backend_kind != "upstream" for own in (config, *tables))
-    config = config_of(context, weights, journal=state_folder() / "journal.sqlite", warm_cache=has_an_engine)
+    config = config_of(context, weights, journal=launch_journal(), warm_cache=has_an_engine)
     # An address from the environment or the config file is that of `toolspeak serve`, which may be running too.
     return replace(
         config, host=config.host if "host" in typed else Config.host, port=config.port if "port" in typed else 0

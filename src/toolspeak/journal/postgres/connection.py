@@ -26,8 +26,12 @@ SET lock_timeout = '100ms';
 SET idle_in_transaction_session_timeout = '10s';
 SET tcp_keepalives_idle = 30;
 SET synchronous_commit = off;
+SET jit = off;
 """
-"""A frozen gateway must not keep the lock. A commit is visible at once, and need not wait for the disk."""
+"""A frozen gateway must not keep the lock. A commit is visible at once, and need not wait for the disk.
+
+No query runs for long enough to repay compiling it.
+"""
 
 
 class _Impatient(psycopg.Connection[Any]):
@@ -43,7 +47,7 @@ class PostgresConnection:
     error: type[Exception] = psycopg.Error
     items_of_a_list = "SELECT jsonb_array_elements_text(CAST(?1 AS jsonb))"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, may_create: bool = True) -> None:
         unreadable = SetupError(
             "the journal's URL cannot be read. It should look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
             "with any @, /, ? or % in the password percent-encoded."
@@ -61,7 +65,7 @@ class PostgresConnection:
         self._is_in_a_transaction = False
         self._outage, self._next_try = "", 0.0
         try:
-            self._prepare_the_tables()
+            self._prepare_the_tables(may_create)
         except (psycopg.Error, JournalUnavailableError, SetupError) as error:
             self.close()
             raise SetupError(f"cannot use PostgreSQL as the journal: {error}") from None
@@ -128,13 +132,15 @@ class PostgresConnection:
         self._connection.execute(f"{_SETTINGS} SELECT pg_advisory_lock_shared({_OUR_LOCKS}, {self.gateway})".encode())
         return self._connection
 
-    def _prepare_the_tables(self) -> None:
+    def _prepare_the_tables(self, may_create: bool) -> None:
         while not self.begin():
             pass  # Each try waits for the lock, which no gateway keeps for long.
-        # Even CREATE SCHEMA IF NOT EXISTS needs a right that the user may lack.
-        if not self.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'toolspeak'").fetchone():
-            self.execute("CREATE SCHEMA toolspeak")
         if not self.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'toolspeak'").fetchone():
+            if not may_create:
+                raise SetupError("no gateway has kept a journal in that database")
+            # Even CREATE SCHEMA IF NOT EXISTS needs a right that the user may lack.
+            if not self.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'toolspeak'").fetchone():
+                self.execute("CREATE SCHEMA toolspeak")
             self.execute(TABLES)
         (version,) = next(self.execute("SELECT version FROM toolspeak.version"))
         if version != VERSION:

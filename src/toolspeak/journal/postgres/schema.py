@@ -29,6 +29,24 @@ CREATE TABLE prompts (
     size bigint GENERATED ALWAYS AS (length(rest) + coalesce(length(tools), 0) + {ROW_SIZE}) STORED
 );
 CREATE INDEX ON prompts (conversation, turn);
+CREATE TABLE steps (
+    turn bigint PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    parent text NOT NULL,
+    answer_key text NOT NULL,
+    words text NOT NULL,
+    size bigint GENERATED ALWAYS AS (octet_length(words) + {ROW_SIZE}) STORED
+);
+CREATE INDEX ON steps (parent);
+CREATE INDEX ON steps (answer_key);
+CREATE TABLE inputs (
+    turn bigint PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    conversation text NOT NULL,
+    size bigint NOT NULL,
+    words text NOT NULL,
+    results text NOT NULL,
+    messages bytea NOT NULL
+);
+CREATE INDEX ON inputs (conversation);
 CREATE TABLE running (id text PRIMARY KEY, record bytea NOT NULL);
 CREATE TABLE running_in (id text PRIMARY KEY REFERENCES running ON DELETE CASCADE, gateway text NOT NULL);
 CREATE TABLE links (
@@ -50,7 +68,7 @@ CREATE INDEX ON responses (body);
 CREATE TABLE response_teams (response text PRIMARY KEY REFERENCES responses ON DELETE CASCADE, team text NOT NULL);
 
 -- PostgreSQL's own sizes do not fall when rows are deleted, so the journal counts its bytes itself.
-CREATE TABLE sizes AS SELECT unnest(ARRAY['turns', 'prompts', 'links']) AS name, 0::bigint AS size;
+CREATE TABLE sizes AS SELECT unnest(ARRAY['turns', 'prompts', 'steps', 'inputs', 'links']) AS name, 0::bigint AS size;
 CREATE VIEW links_size AS SELECT size FROM sizes WHERE name = 'links';
 CREATE FUNCTION count_size() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -59,5 +77,10 @@ BEGIN
 END $$;
 CREATE TRIGGER count_size AFTER INSERT OR DELETE ON turns FOR EACH ROW EXECUTE FUNCTION count_size();
 CREATE TRIGGER count_size AFTER INSERT OR DELETE ON prompts FOR EACH ROW EXECUTE FUNCTION count_size();
+CREATE TRIGGER count_size AFTER INSERT OR DELETE ON steps FOR EACH ROW EXECUTE FUNCTION count_size();
+CREATE TRIGGER count_size AFTER INSERT OR DELETE ON inputs FOR EACH ROW EXECUTE FUNCTION count_size();
 CREATE TRIGGER count_size AFTER INSERT OR DELETE ON links FOR EACH ROW EXECUTE FUNCTION count_size();
+
+-- The queries are the same for both databases, and this is SQLite's name for strpos.
+CREATE FUNCTION instr(text, text) RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT strpos($1, $2)';
 """

@@ -1,35 +1,46 @@
-"""Keeps recent turns, so that the model can be given back what it wrote and people can see what happened.
+"""Keeps recent turns, so that the model can be given back what it wrote and people can see what happened."""
 
-The size is bounded. Prompts serve only people, so they go first, down to a quarter of the whole. After them go whole
-conversations, least recently used first: losing just the start of a live one would change its prompt, and force a full
-prefill, at every step. Stored responses have a bound of their own, which is half of the whole.
-"""
-
-import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from copy import copy
 from functools import partial
 from hashlib import blake2b
+from typing import Any
 
 import msgspec
 
-from toolspeak.journal.record import Author, Details, News, RecalledTurn, StoredTurn, Summary, TurnRecord, WrittenTurn
+from toolspeak.errors import JournalUnavailableError
+from toolspeak.journal.record import (
+    Author,
+    Details,
+    InputMessage,
+    News,
+    RecalledTurn,
+    StoredRun,
+    StoredStep,
+    StoredTurn,
+    Summary,
+    TurnRecord,
+    WrittenTurn,
+)
+from toolspeak.journal.sql import steps
 from toolspeak.journal.sql.database import Connection, Database
+from toolspeak.journal.sql.eviction import Eviction
 from toolspeak.journal.sql.prompts import StoredPrompts
 from toolspeak.journal.sql.responses import LIVE_FOR, StoredResponses
 
-log = logging.getLogger("toolspeak")
-
 _IS_THE_TEAMS = "(?2 = '' OR EXISTS (SELECT 1 FROM turn_teams WHERE turn_teams.turn = number AND team = ?2))"
 """A condition on `turns`, for queries whose second parameter is the team."""
-_BEFORE = "number < coalesce((SELECT number FROM turns WHERE id = ?3), {})"
+_BEFORE = "number < coalesce((SELECT number FROM turns WHERE id = {turn}), {otherwise})"
 _TURNS_BACK = 20
 """How far back to look for a model's previous turn, past those that failed or that another model wrote."""
+_TURNS_AT_ONCE = 500
+"""A search holds the connection for only this many turns at a time, so that running turns need not wait for it."""
 
 _encode = msgspec.json.Encoder().encode
 _written_turn = msgspec.json.Decoder(WrittenTurn).decode
 _summary = msgspec.json.Decoder(Summary).decode
+_details = msgspec.json.Decoder(Details).decode
 _running_turn = msgspec.json.Decoder(tuple[TurnRecord, list[str]]).decode
 
 
@@ -42,10 +53,10 @@ class SqlJournal:
         self._unwritten: dict[str, TurnRecord] = {}
         self._connection = connection
         self._execute = connection.execute
-        self._database = Database(connection, self._evict)
         self._prompts = StoredPrompts(connection)
+        self._steps = steps.StoredSteps(connection, capacity // 8)
+        self._database = Database(connection, Eviction(connection, capacity, self._prompts, self._steps).make_room)
         self.responses = StoredResponses(self._database, capacity // 2)
-        self.running_elsewhere()
 
     def of_team(self, team: str) -> "SqlJournal":
         view = copy(self)
@@ -79,6 +90,18 @@ class SqlJournal:
         for conversation in {turn.conversation for turn in found.values()}:
             self._database.change(partial(self._touch, conversation))
         return found
+
+    def unanswered(self, answer_key: str) -> list[RecalledTurn]:
+        with self._database.reading():
+            rows = self._execute(
+                "SELECT turns.id, conversation, written FROM steps JOIN turns ON number = steps.turn "
+                "JOIN conversations ON conversations.id = conversation "
+                f"WHERE answer_key = ?1 AND {_IS_THE_TEAMS} AND used > ?3 AND {steps.IS_UNANSWERED} "
+                f"ORDER BY number DESC LIMIT {_TURNS_BACK}",
+                [answer_key, self._team, time.time() - LIVE_FOR],
+            )
+            return [RecalledTurn(turn_id, conversation, _written_turn(data)) for turn_id, conversation, data in rows]
+        return []
 
     def add_if_killed(self, record: TurnRecord, keys: Collection[str]) -> None:
         def insert() -> None:
@@ -116,11 +139,55 @@ class SqlJournal:
         self.flush()
         summaries = []
         with self._database.reading():
-            older = _BEFORE.format("0") if before else "?3 = ''"
+            older = _BEFORE.format(turn="?3", otherwise=0) if before else "?3 = ''"
             query = f"SELECT summary FROM turns WHERE {older} AND {_IS_THE_TEAMS} ORDER BY number DESC LIMIT ?1"
             for (data,) in self._execute(query, [limit, self._team, before or ""]):
                 summaries.append(_summary(data))
         return summaries
+
+    def search(self, text: str, limit: int, before: str | None = None) -> list[Summary]:
+        self.flush()
+        older = _BEFORE.format(turn="?1", otherwise=0) if before else "?1 = ''"
+        ((oldest, newest),) = self._rows(f"SELECT min(number), max(number) FROM turns WHERE {older}", [before or ""])
+        # The turns of an earlier release have no searchable text, so their details are read instead.
+        query = (
+            "SELECT summary, CASE WHEN steps.turn IS NULL THEN details END "
+            "FROM turns LEFT JOIN steps ON steps.turn = number "
+            f"WHERE number > ?3 AND number <= ?4 AND {_IS_THE_TEAMS} "
+            f"AND (steps.turn IS NULL OR {steps.HOLDS_THE_TEXT}) ORDER BY number DESC"
+        )
+        text, found = steps.searchable(text), list[Summary]()
+        for last in range(newest or 0, (oldest or 1) - 1, -_TURNS_AT_ONCE):
+            for summary, details in self._rows(query, [text, self._team, last - _TURNS_AT_ONCE, last]):
+                if details is None or text in steps.words_of(_details(details).delivered):
+                    found.append(_summary(summary))
+            if len(found) >= limit:
+                break
+        return found[:limit]
+
+    def messages_after(self, turn_id: str) -> tuple[InputMessage, ...] | None:
+        with self._database.reading():
+            query = (
+                "SELECT messages FROM steps JOIN inputs USING (turn) JOIN turns ON number = steps.turn "
+                f"WHERE parent = ?1 AND {_IS_THE_TEAMS} ORDER BY number DESC LIMIT 1"
+            )
+            if row := self._execute(query, [turn_id, self._team]).fetchone():
+                return steps.read_messages(row[0])
+        return None
+
+    def run(self, conversation: str) -> StoredRun | None:
+        self.flush()
+        query = (
+            "SELECT summary, details, written, parent, messages FROM turns "
+            "LEFT JOIN steps ON steps.turn = number LEFT JOIN inputs ON inputs.turn = number "
+            f"WHERE turns.conversation = ?1 AND {_IS_THE_TEAMS} ORDER BY number"
+        )
+        with self._database.reading():
+            found = [_step(*row) for row in self._execute(query, [conversation, self._team])]
+            offered = (tool for tools in self._prompts.tools_of(conversation) for tool in msgspec.json.decode(tools))
+            tools = {tool["function"]["name"]: tool for tool in offered}
+            return StoredRun(found, list(tools.values())) if found else None
+        raise self._unreadable()
 
     def news(self, edition: str, after: int) -> News | None:
         self.flush()
@@ -147,19 +214,27 @@ class SqlJournal:
         with self._database.reading():
             query = (
                 f"SELECT number, summary FROM turns WHERE conversation = ?1 AND {_IS_THE_TEAMS} "
-                f"AND {_BEFORE.format('number + 1')} ORDER BY number DESC LIMIT {_TURNS_BACK}"
+                f"AND {_BEFORE.format(turn='?3', otherwise='number + 1')} "
+                f"ORDER BY number DESC LIMIT {_TURNS_BACK}"
             )
             for number, data in self._execute(query, [conversation, self._team, turn_id]).fetchall():
                 if (summary := _summary(data)).usage.completion_tokens and summary.model == model:
                     return self._stored(number, summary)
         return None
 
+    def _rows(self, query: str, values: Sequence[object]) -> list[Any]:
+        with self._database.reading():
+            return list(self._execute(query, values))
+        raise self._unreadable()
+
+    def _unreadable(self) -> JournalUnavailableError:
+        return JournalUnavailableError("the journal cannot be read; the log says why")
+
     def _stored(self, number: int, summary: Summary) -> StoredTurn | None:
         """Return None if another gateway has just evicted the turn."""
         if not (row := self._execute("SELECT details FROM turns WHERE number = ?1", [number]).fetchone()):
             return None
-        details = msgspec.json.decode(row[0], type=Details)
-        return StoredTurn(summary, details, self._prompts.get(number, summary.conversation))
+        return StoredTurn(summary, _details(row[0]), self._prompts.get(number, summary.conversation))
 
     def _add_as_killed(self, turn_id: str) -> None:
         if row := self._execute("SELECT record FROM running WHERE id = ?1", [turn_id]).fetchone():
@@ -180,6 +255,7 @@ class SqlJournal:
             execute("INSERT INTO turn_teams VALUES (?1, ?2)", [number, summary.team])
         for key in keys:
             execute("INSERT INTO keys VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET turn = ?2", [key, number])
+        self._steps.add(number, record)
         if len(record.prompt) < self._capacity // 8:
             self._prompts.add(number, summary.conversation, record.prompt, _encode(record.tools))
 
@@ -187,44 +263,15 @@ class SqlJournal:
         written = _written_turn(data)
         if written.author is None:
             for summary, details in self._execute("SELECT summary, details FROM turns WHERE id = ?1", [turn_id]):
-                written.author = Author(_summary(summary).model, msgspec.json.decode(details, type=Details).format)
+                written.author = Author(_summary(summary).model, _details(details).format)
         return written
 
     def _touch(self, conversation: str) -> None:
         query = "INSERT INTO conversations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET used = ?2"
         self._execute(query, [conversation, time.time()])
 
-    def _evict(self) -> None:
-        while self._connection.size() > self._capacity:
-            has_spare_prompts = self._prompts.size() > self._capacity // 4
-            if not ((has_spare_prompts and self._prompts.evict()) or self._evict_conversation()):
-                return
 
-    def _evict_conversation(self) -> bool:
-        execute = self._execute
-        newest = execute("SELECT number, conversation FROM turns ORDER BY number DESC LIMIT 1").fetchone()
-        if not newest:
-            return False
-        oldest = execute("SELECT id, used FROM conversations WHERE id != ?1 ORDER BY used LIMIT 1", newest[1:])
-        if other := oldest.fetchone():
-            conversation, used = other
-            is_live = time.time() - used < LIVE_FOR and self._has_steps(conversation)
-            execute("DELETE FROM conversations WHERE id = ?1", [conversation])
-        else:
-            # One conversation has filled the journal alone. Starting it afresh costs one prefill, not one at each step.
-            conversation, is_live = newest[1], True
-            self._prompts.keep_only_the_newest()
-            if not execute("DELETE FROM turns WHERE number < ?1", newest[:1]).rowcount:
-                return False
-        if is_live:
-            log.warning(
-                "the journal is full, so it forgot the conversation %s, which may still be going on: the model loses "
-                "the reasoning that its client does not replay. Raise --journal-size.",
-                conversation,
-            )
-        return True
-
-    def _has_steps(self, conversation: str) -> bool:
-        """Whether a conversation is more than a single answer, such as a title, whose loss would not matter."""
-        rows = self._execute("SELECT summary FROM turns WHERE conversation = ?1 LIMIT 2", [conversation]).fetchall()
-        return len(rows) > 1 or any(_summary(data).outcome == "tool_calls" for (data,) in rows)
+def _step(summary: bytes, details: bytes, written: bytes, parent: str | None, messages: bytes | None) -> StoredStep:
+    read = _details(details)
+    inputs = None if messages is None else steps.read_messages(messages)
+    return StoredStep(_summary(summary), read.format, read.delivered, _written_turn(written), parent, inputs)

@@ -28,14 +28,13 @@ class StoredPrompts:
             or 0
         )
 
-    def evict(self) -> bool:
-        """Drop all the prompts of the least recently used conversation that has any, but never the newest prompt."""
-        oldest = (
-            "SELECT id FROM conversations WHERE EXISTS (SELECT 1 FROM prompts WHERE conversation = id) "
-            "AND id != (SELECT conversation FROM prompts ORDER BY turn DESC LIMIT 1) ORDER BY used LIMIT 1"
-        )
-        dropped = self._database.execute(f"DELETE FROM prompts WHERE conversation = ({oldest})").rowcount
-        return dropped > 0 or self.keep_only_the_newest()
+    def tools_of(self, conversation: str) -> list[bytes]:
+        """Return each list of tools that a conversation has had, the oldest first."""
+        query = "SELECT tools FROM prompts WHERE conversation = ?1 AND tools IS NOT NULL ORDER BY turn"
+        return [tools for (tools,) in self._database.execute(query, [conversation])]
+
+    def drop(self, conversation: str) -> None:
+        self._database.execute("DELETE FROM prompts WHERE conversation = ?1", [conversation])
 
     def keep_only_the_newest(self) -> bool:
         """Drop all prompts but the newest, and return whether there were any others."""

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from toolspeak.errors import SetupError
@@ -17,11 +17,12 @@ class SqliteConnection:
     error: type[Exception] = sqlite3.Error
     items_of_a_list = "SELECT value FROM json_each(?1)"
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, as_a_copy: bool = False) -> None:
+        """With `as_a_copy`, the file is only read, and all queries go to a temporary copy of it."""
         try:
-            self._presence = Presence(path) if path else None
+            self._presence = Presence(path) if path and not as_a_copy else None
             with self._presence.opening() if self._presence else nullcontext():
-                self._database = _opened(path)
+                self._database = _copied(path) if path and as_a_copy else _opened(path)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(f"cannot use {path} as the journal: {error}") from error
         self.gateway = self._presence.name if self._presence else ""
@@ -64,6 +65,31 @@ def _opened(path: Path | None) -> sqlite3.Connection:
     if path:
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
     database = sqlite3.connect(path.absolute() if path else ":memory:", check_same_thread=False, timeout=1)
+    is_new = _check(database, path)
+    if path:
+        # SQLite gives its side files the same permissions.
+        path.chmod(0o600)
+    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")
+    if is_new:
+        database.executescript(FIRST_TABLES)
+    database.executescript(ADDED_TABLES)
+    return database
+
+
+def _copied(path: Path) -> sqlite3.Connection:
+    path.open("rb").close()  # The system's error says more than SQLite's.
+    database = sqlite3.connect("", check_same_thread=False)
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as original:
+        original.backup(database)
+    if _check(database, path):
+        database.close()
+        raise SetupError(f"{path} is empty, and so is not a journal")
+    database.executescript(ADDED_TABLES)
+    return database
+
+
+def _check(database: sqlite3.Connection, path: Path | None) -> bool:
+    """Refuse a database that is damaged or is not a journal, and return whether it is still empty."""
     application, version, tables = (
         database.execute(query).fetchone()[0]
         for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
@@ -76,14 +102,7 @@ def _opened(path: Path | None) -> sqlite3.Connection:
     if (damage := _damage(database)) != "ok":
         database.close()
         raise SetupError(f"the journal {path} is damaged ({damage}); move it aside to start a new one")
-    if path:
-        # SQLite gives its side files the same permissions.
-        path.chmod(0o600)
-    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")
-    if not tables:
-        database.executescript(FIRST_TABLES)
-    database.executescript(ADDED_TABLES)
-    return database
+    return not tables
 
 
 def _damage(database: sqlite3.Connection) -> str:

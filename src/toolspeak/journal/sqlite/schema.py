@@ -60,6 +60,23 @@ CREATE TABLE IF NOT EXISTS response_teams (
     response TEXT PRIMARY KEY REFERENCES responses ON DELETE CASCADE,
     team TEXT NOT NULL
 );
+CREATE TABLE IF NOT EXISTS steps (
+    turn INTEGER PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    parent TEXT NOT NULL,
+    answer_key TEXT NOT NULL,
+    words TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS steps_by_parent ON steps (parent);
+CREATE INDEX IF NOT EXISTS steps_by_answer ON steps (answer_key);
+CREATE TABLE IF NOT EXISTS inputs (
+    turn INTEGER PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    conversation TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    words TEXT NOT NULL,
+    results TEXT NOT NULL,
+    messages BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS inputs_by_conversation ON inputs (conversation, size);
 COMMIT;
 """
 """These are added to a file that lacks them. Earlier releases pass over them, so the version stays."""

@@ -10,10 +10,17 @@ const LEGEND = { cached: "Cached prompt tokens", fresh: "Not known to be cached"
 const RANKS = { bad: 2, slow: 1, false: 0 };
 const uncached = ({ usage }) => usage.prompt_tokens - usage.cached_tokens;
 
-/** If several steps share a column, the column shows and opens the one that a person would be looking for. */
+/** If several steps share a column, its tokens are those of the one that a person would be looking for. */
 function worst(a, b) {
   const order = RANKS[gravity(b.turn.problems)] - RANKS[gravity(a.turn.problems)] || uncached(b.turn) - uncached(a.turn);
   return order > 0 ? b : a;
+}
+
+const slower = (a, b) => (b.turn.seconds > a.turn.seconds ? b : a);
+
+function label({ number, turn }) {
+  const cached = turn.knows_cache ? `, ${count(turn.usage.cached_tokens)} cached` : "";
+  return `Step ${number}: ${count(turn.usage.prompt_tokens)} tokens${cached}, ${seconds(turn.seconds)}`;
 }
 
 export function chart(steps, selectedId, width) {
@@ -25,20 +32,23 @@ export function chart(steps, selectedId, width) {
   const barWidth = pitch > 8 ? pitch - 2 : pitch;
 
   const columns = groups.map((group, index) => {
-    const { number, turn } = group.reduce(worst);
     const x = LEFT + index * pitch;
     const rect = (kind, y, height) => svg("rect", { class: kind, x, y, width: barWidth, height });
     const bar = (kind, band, share) => rect(kind, band.bottom - share * band.height, share * band.height);
-    const { prompt_tokens, cached_tokens } = turn.usage;
-    const cached = turn.knows_cache ? `, ${count(cached_tokens)} cached` : "";
-    const label = `Step ${number}: ${count(prompt_tokens)} tokens${cached}, ${seconds(turn.seconds)}`;
-    const hit = { class: "hit", x, y: 0, width: pitch, height: TIME.bottom, "data-turn": turn.id };
+    const isCurrent = group.some((step) => step.id === selectedId);
+    const hit = (step, y, bottom) => {
+      const attributes = { class: "hit", x, y, width: pitch, height: bottom - y, "data-turn": step.id, "aria-current": isCurrent };
+      return svg("rect", attributes, svg("title", {}, label(step)));
+    };
+    const [shown, slowest] = [group.reduce(worst), group.reduce(slower)];
+    const { usage, problems } = shown.turn;
     return [
-      bar("fresh", TOKENS, prompt_tokens / mostTokens),
-      bar("cached", TOKENS, cached_tokens / mostTokens),
-      bar("time", TIME, turn.seconds / longest),
-      turn.problems.length > 0 && rect(gravity(turn.problems), 0, 7),
-      svg("rect", { ...hit, "aria-current": group.some((step) => step.id === selectedId) }, svg("title", {}, label)),
+      bar("fresh", TOKENS, usage.prompt_tokens / mostTokens),
+      bar("cached", TOKENS, usage.cached_tokens / mostTokens),
+      bar("time", TIME, slowest.turn.seconds / longest),
+      problems.length > 0 && rect(gravity(problems), 0, 7),
+      hit(shown, 0, TOKENS.bottom),
+      hit(slowest, TOKENS.bottom, TIME.bottom),
     ];
   });
 

@@ -1,9 +1,12 @@
 let key = sessionStorage.getItem("key") ?? "";
 
+/** Whether the gateway has been given a key, which it asks for only if it needs one. */
+export let needsKey = Boolean(key);
+
 export class KeyNeeded extends Error {}
 
 export function useKey(text) {
-  key = text.trim();
+  [key, needsKey] = [text.trim(), true];
   sessionStorage.setItem("key", key);
 }
 

@@ -1,7 +1,10 @@
 // Where the user is. It is kept in the address, so that Back, a reload and a link all work.
 
-/** With no `turn`, the page follows the run's newest step. With `only=problems`, the list is filtered. */
-export const place = { run: "", turn: "", only: "" };
+/**
+ * With no `turn`, the page follows the run's newest step, and with no `run` either, it follows the newest run.
+ * With `only=problems` the list of steps is filtered, and with `q` it gives way to the results of a search.
+ */
+export const place = { run: "", turn: "", only: "", q: "" };
 
 export function readPlace() {
   const given = new URLSearchParams(location.hash.slice(1));

@@ -10,24 +10,42 @@ from msgspec.structs import asdict
 
 from toolspeak.diagnosis.advice import problem
 from toolspeak.diagnosis.cases import as_case, stop_of
+from toolspeak.diagnosis.export import export
 from toolspeak.diagnosis.problems import group_of
 from toolspeak.diagnosis.prompt_difference import difference
 from toolspeak.errors import NotFoundError, RequestError
 from toolspeak.events import new_id
 from toolspeak.formats import format_named
 from toolspeak.journal.protocol import Journal
-from toolspeak.journal.record import NO_DETAILS, News, StoredPrompt, StoredTurn
+from toolspeak.journal.record import NO_DETAILS, InputMessage, News, StoredPrompt, StoredTurn
 from toolspeak.runtime.runtime import Runtime
 from toolspeak.server.guards import TEAM
 from toolspeak.server.streaming import json_response
 
-_SCRIPTS = ("main", "gateway", "store", "place", "dom", "words", "list", "rows", "chart", "turn", "welcome")
+_SCRIPTS = (
+    "main",
+    "gateway",
+    "store",
+    "place",
+    "dom",
+    "words",
+    "list",
+    "rows",
+    "chart",
+    "turn",
+    "welcome",
+    "search",
+    "news",
+)
 PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/inspector/style.css": ("style.css", "text/css"),
     **{f"/inspector/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 MAX_LISTED = 1000
+_LONGEST_QUERY = 1000
+_RESULT_EXCERPT = 1500
+"""How many characters from each end of a long result are shown until the whole is asked for."""
 _ID_LENGTH = len(new_id())
 
 _PAGE_HEADERS = {
@@ -49,6 +67,7 @@ class Inspection:
             web.get("/turns", self._list),
             web.get("/turns/{id}", self._turn),
             web.get("/turns/{id}/case", self._case),
+            web.get("/inspector/export", self._export),
         ]
         return [*data, *(web.get(path, self._file) for path in PAGE_FILES)]
 
@@ -61,6 +80,10 @@ class Inspection:
         limit, before = request.query.get("limit", str(MAX_LISTED)), request.query.get("before")
         if not (limit.isdecimal() and len(limit) < 5 and 0 < int(limit) <= MAX_LISTED):
             raise RequestError(f"limit must be a number from 1 to {MAX_LISTED}; use `before` for older turns")
+        if text := request.query.get("q", "").strip():
+            if len(text) > _LONGEST_QUERY:
+                raise RequestError(f"the text to search for may have at most {_LONGEST_QUERY:,} characters")
+            return json_response(await asyncio.to_thread(self._journal(request).search, text, int(limit), before))
         running = [] if before else await self._recorder.running(request[TEAM].name)
         ended = await asyncio.to_thread(self._journal(request).summaries, int(limit), before)
         ids = {summary.id for summary in ended}
@@ -89,7 +112,10 @@ class Inspection:
     async def _turn(self, request: web.Request) -> web.Response:
         turn = await self._find(request)
         format = format_named(turn.details.format) if turn.details.format else None
+        # The page first asks for a turn without its long texts.
         wants_prompt = request.query.get("prompt") != "0"
+        replies = await self._recorder.messages_after(turn.summary.id, request[TEAM].name)
+        results = (message for message in replies or () if message.role == "tool")
         return json_response(
             {
                 **asdict(turn.summary),
@@ -100,8 +126,18 @@ class Inspection:
                 "prompt": (turn.prompt.text if wants_prompt else "") if turn.prompt else None,
                 "difference": await asyncio.to_thread(self._difference, self._journal(request), turn),
                 "markers": [*format.markers, *format.other_tokens] if format else [],
+                "results": [_result(message, is_whole=wants_prompt) for message in results],
             }
         )
+
+    async def _export(self, request: web.Request) -> web.Response:
+        def exported() -> dict[str, Any]:
+            if not (stored := self._journal(request).run(request.query.get("run", ""))):
+                raise NotFoundError("no step of that run has ended and is in the journal")
+            run = export(stored)
+            return {"line": run.line, "warnings": run.warnings}
+
+        return json_response(await asyncio.to_thread(exported))
 
     def _journal(self, request: web.Request) -> Journal:
         return self._runtime.journal.of_team(request[TEAM].name)
@@ -132,3 +168,12 @@ class Inspection:
         if summary := next((summary for summary in running if summary.id == turn_id), None):
             return StoredTurn(summary, NO_DETAILS, None)
         raise NotFoundError("there is no such turn in the journal")
+
+
+def _result(message: InputMessage, is_whole: bool) -> dict[str, Any]:
+    """Describe a tool's result. An excerpt keeps both ends, because a log often tells its outcome last."""
+    text, left_out = message.text, len(message.text) - 2 * _RESULT_EXCERPT
+    result = {"call_id": message.call_id, "images": message.images}
+    if is_whole or left_out < _RESULT_EXCERPT:
+        return {**result, "text": text}
+    return {**result, "text": text[:_RESULT_EXCERPT], "left_out": left_out, "end": text[-_RESULT_EXCERPT:]}

@@ -17,7 +17,7 @@ export class Store {
   runs = new Map();
   models = [];
   problems = [];
-  /** The details of one turn as `{id, outcome, data}`, or `{id, error}` if they failed to load. */
+  /** The details of one turn as `{id, outcome, steps, data}`, or `{id, error}` if they failed to load. */
   details = {};
   #ended = new Map();
   #edition = "";
@@ -35,19 +35,23 @@ export class Store {
     this.runs = new Map([...byRun].map(([id, steps]) => [id, { id, steps }]));
   }
 
-  get latestRun() {
-    return [...this.runs.values()].reduce((a, b) => (a.steps.at(-1).started > b.steps.at(-1).started ? a : b));
-  }
-
-  /** Details that failed to load, or were of a running turn, are asked for again. */
-  async loadDetails({ id, outcome }) {
+  /** Details that failed to load, or were of a running turn, are asked for again. So are those whose run went on. */
+  async loadDetails({ id, outcome, conversation }) {
     const request = (this.#latestRequest = {});
     const known = this.details.id === id ? this.details : { id };
-    if (known.outcome === outcome && outcome !== "running") return;
+    const steps = this.runs.get(conversation).steps.length;
+    const mayHaveResults = outcome === "tool_calls" && !known.data?.results.length && known.steps !== steps;
+    if (known.outcome === outcome && outcome !== "running" && !mayHaveResults) return;
     const details = await getJson(`turns/${id}?prompt=0`).then(
-      (data) => ({ id, outcome: data.outcome, data }),
+      (data) => ({ id, outcome: data.outcome, steps, data }),
       (error) => ({ id, data: known.data, error }),
     );
     if (request === this.#latestRequest) this.details = details;
+  }
+
+  /** The details come with only the two ends of a long result. */
+  async loadWholeResults() {
+    const { id, data } = this.details;
+    data.results = (await getJson(`turns/${id}`)).results;
   }
 }

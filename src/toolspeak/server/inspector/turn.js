@@ -28,8 +28,11 @@ function facts(turn, number, format) {
   return listed(
     `Step ${number}`,
     time(turn),
+    turn.team && `team ${turn.team}`,
+    turn.model,
+    turn.replica && `on ${turn.replica}`,
     turn.api,
-    format,
+    format && `format ${format}`,
     prompt_tokens > 0 && counted(prompt_tokens, "prompt token") + (share ? `, ${share} cached` : ""),
     completion_tokens > 0 && `${count(completion_tokens)} generated`,
     turn.outcome !== "killed" && seconds(turn.seconds),
@@ -42,12 +45,31 @@ function sampling(details) {
   return said.map(([name, { value, source }]) => `${name} ${value} (${source})`).join(", ");
 }
 
-function received({ reasoning, content, tool_calls }) {
+const cutMark = (words) => html("span", { class: "cut" }, `[${words}]`);
+
+const resultText = ({ text, left_out, end, images }) => [
+  text,
+  left_out && cutMark(`${counted(left_out, "character")} left out`),
+  end,
+  images > 0 && cutMark(`${counted(images, "image")}, not kept`),
+];
+
+function result(found) {
+  if (!found) return html("p", {}, html("small", {}, "The journal has no result for this call."));
+  const button = found.left_out && html("button", { class: "whole" }, "Show the whole result");
+  return html("div", { class: "result" }, html("small", {}, "Its result"), html("pre", { tabindex: 0 }, resultText(found)), button);
+}
+
+function received({ reasoning, content, tool_calls }, results) {
   return [
     html("div", {}, reasoning && [html("small", {}, "Reasoning"), html("pre", { class: "reasoning" }, reasoning)]),
     html("div", {}, content && [html("small", {}, "Content"), html("pre", {}, content)]),
     !(reasoning || content || tool_calls.length) && html("p", {}, "Nothing."),
-    tool_calls.map((call) => [html("small", {}, `Call to ${call.name}`), html("pre", {}, call.arguments)]),
+    tool_calls.map((call) => [
+      html("small", {}, `Call to ${call.name}`),
+      html("pre", {}, call.arguments),
+      result(results.find(({ call_id }) => call_id === call.id)),
+    ]),
   ];
 }
 
@@ -65,8 +87,16 @@ function image({ sha256, media_type, size }) {
   return html("li", {}, `An image was shown: ${media_type}, ${count(size)} bytes, SHA-256 ${sha256.slice(0, 16)}…`);
 }
 
-function change({ kind, offset, before, removed, added, after }, marked) {
-  const excerpt = [marked(before), removed && html("del", {}, marked(removed)), added && html("ins", {}, marked(added)), marked(after)];
+function change({ kind, offset, before, removed, is_removed_cut, added, after, left_out }, marked) {
+  const excerpt = [
+    before.length < offset && "…",
+    marked(before),
+    removed && html("del", {}, marked(removed)),
+    is_removed_cut && cutMark("more was removed"),
+    added && html("ins", {}, marked(added)),
+    marked(after),
+    left_out > 0 && cutMark(`${counted(left_out, "more character")}, shown under “The exact prompt”`),
+  ];
   return [html("p", { id: "difference" }, VERDICTS[kind](count(offset))), kind !== "same" && html("pre", {}, excerpt)];
 }
 
@@ -80,14 +110,16 @@ function prompt(details, marked) {
 
 function texts(details) {
   const marked = highlighter(details.markers);
+  const [retries, ...others] = GROUPS.map((group) => diagnostics(details, group, marked));
   return [
+    retries,
     html(
       "div",
       { class: "pair" },
       html("div", {}, html("h3", {}, "The model wrote"), html("pre", { id: "output", tabindex: 0 }, marked(details.output))),
-      html("div", { id: "received" }, html("h3", {}, "The client received"), received(details.delivered)),
+      html("div", { id: "received" }, html("h3", {}, "The client received"), received(details.delivered, details.results)),
     ),
-    GROUPS.map((group) => diagnostics(details, group, marked)),
+    others,
     html("h3", {}, "Prompt"),
     html("ul", { id: "images" }, details.images.map(image)),
     prompt(details, marked),

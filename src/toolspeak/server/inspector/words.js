@@ -6,6 +6,9 @@ export const seconds = (number) => `${number.toFixed(number < 10 ? 2 : 0)}\u00a0
 
 export const time = (turn) => new Date(turn.started * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
+export const shortTime = (turn) =>
+  new Date(turn.started * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
 export const cacheShare = ({ usage, knows_cache }) =>
   knows_cache && usage.prompt_tokens > 0 && `${Math.floor((100 * usage.cached_tokens) / usage.prompt_tokens)}%`;
 

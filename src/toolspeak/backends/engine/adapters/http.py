@@ -23,8 +23,8 @@ class EngineKeyError(EngineError):
     """The engine refused the gateway's key."""
 
 
-def engine_transport(url: str, key: str | None) -> Transport:
-    return Transport("engine", url, key, _read_error)
+def engine_transport(url: str, key: str | None, places: Mapping[str, str]) -> Transport:
+    return Transport("engine", url, key, _read_error, places)
 
 
 def through_swap(swap: Transport, model: str) -> Transport:
@@ -38,7 +38,8 @@ def out_of_swap(transport: Transport) -> tuple[Transport, str] | None:
     return (transport.derived(base, may_load_a_model=False), unquote(model)) if model else None
 
 
-def _read_error(engine: str, status: int, message: str, fields: Mapping[str, Any]) -> ToolspeakError:
+def _read_error(transport: Transport, status: int, message: str, fields: Mapping[str, Any]) -> ToolspeakError:
+    engine = transport.name
     if overflow := overflow_in(message, fields):
         return overflow
     if _SHARED_CONTEXT_FULL in message:
@@ -46,7 +47,7 @@ def _read_error(engine: str, status: int, message: str, fields: Mapping[str, Any
     if _BAD_IMAGE.search(message):
         return RequestError(f"the engine cannot use an image of the request: {message}")
     if status in (401, 403):
-        return EngineKeyError(f"{engine} refused the key; pass the right one with --engine-key")
+        return EngineKeyError(f"{engine} refused the key; set the right one with {transport.place_of('--engine-key')}")
     codes = status, fields.get("code"), fields.get("status_code")
     if 429 in codes or 503 in codes:
         return EngineUnavailableError(f"{engine} is not ready: {message}")

@@ -46,10 +46,8 @@ def measure(journal):
         for text in ("nowhere to be found", "part77.py", "return 4.1"):
             address = "/turns?" + urlencode({"q": text})
             times = timeit.repeat(partial(gateway.http, address), number=1, repeat=7)
-            found = len(gateway.http(address).json)
-            print(
-                f"A search that finds {found:,} steps takes {median(times) * 1000:.0f} ms, at most {max(times) * 1000:.0f}"
-            )
+            found, usual, most = len(gateway.http(address).json), median(times) * 1000, max(times) * 1000
+            print(f"A search that finds {found:,} steps takes {usual:.0f} ms, at most {most:.0f}")
         with chromium() as browser:
             loads = []
             for _ in range(5):

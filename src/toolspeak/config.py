@@ -95,67 +95,108 @@ _POSITIVE = click.IntRange(1)
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    model: Annotated[str | Path | None, Option("A GGUF file or a Hugging Face repository.", is_a_flag=False)] = None
+    model: Annotated[
+        str | Path | None, Option("The model to run, as a GGUF file or a Hugging Face repository.", is_a_flag=False)
+    ] = None
     engine_arguments: Annotated[
-        Sequence[str], Option("More arguments for llama-server.", backends=("model",), is_a_flag=False)
+        Sequence[str],
+        Option("More arguments for the llama-server that toolspeak starts.", backends=("model",), is_a_flag=False),
     ] = ()
-    mlx: Annotated[str | Path | None, Option("Run this folder or Hugging Face repository on MLX.", metavar="MODEL")] = (
-        None
-    )
+    mlx: Annotated[
+        str | Path | None, Option("Run the model in this folder or Hugging Face repository on MLX.", metavar="MODEL")
+    ] = None
     trust_remote_code: Annotated[
         bool, Option("Let an --mlx model run the Python files that come with it.", click.BOOL, backends=("mlx",))
     ] = False
     engine: Annotated[
-        str | Sequence[str], Option("Stand in front of the engine or router at this URL; repeatable.", metavar="URL")
+        str | Sequence[str],
+        Option("Use the llama-server, vLLM, SGLang or router at this URL. You can give several.", metavar="URL"),
     ] = ()
     upstream: Annotated[
-        str | None, Option("Stand in front of a server that has only a Chat API, such as Ollama.", metavar="URL")
+        str | None, Option("Use a server that has only a Chat API, such as Ollama or a hosted provider.", metavar="URL")
     ] = None
     config: Annotated[
         str | Path | None,
         Option(
-            "A TOML file of these options, for all models and for each.", click.Path(path_type=Path), scope="runtime"
+            "Read options from this TOML file, which can also set them for single models.",
+            click.Path(path_type=Path),
+            metavar="FILE",
+            scope="runtime",
         ),
     ] = None
     host: Annotated[str, Option("The address to listen on.", scope="server")] = "127.0.0.1"
     port: Annotated[int, Option("The port to listen on.", click.IntRange(0, 65535), scope="server")] = 8484
     format: Annotated[
-        str | Path | None, Option("The model's format; detected from its template by default.", FormatOption())
+        str | Path | None,
+        Option(
+            "The name of a built-in format, or a format file. By default the chat template decides.", FormatOption()
+        ),
     ] = None
     template: Annotated[
-        str | Path | None, Option("The chat template to use: a file or a Hugging Face repository.", metavar="FILE|REPO")
+        str | Path | None,
+        Option(
+            "Use this chat template instead of the engine's. It can be a Jinja file, a tokenizer_config.json, a "
+            "GGUF, a folder or a Hugging Face repository.",
+            metavar="FILE|REPO",
+        ),
     ] = None
-    model_name: Annotated[str | None, Option("The name that clients see.")] = None
+    model_name: Annotated[
+        str | None,
+        Option("The name that clients see for the model. If an upstream has several models, this picks one."),
+    ] = None
     ctx_size: Annotated[
         int | None,
         Option(
-            "The context size of an engine that toolspeak starts, or of Ollama.",
+            "The context size in tokens, for Ollama or for an engine that toolspeak starts.",
             _POSITIVE,
             backends=("model", "mlx", "upstream"),
         ),
     ] = None
     max_tokens: Annotated[
-        int | None, Option("The output limit when the client sets none: by default the engine's, or 32768.", _POSITIVE)
+        int | None,
+        Option(
+            "The output limit for requests that set none. By default it is the engine's limit, or else 32768.",
+            _POSITIVE,
+        ),
     ] = None
-    temperature: Annotated[float | None, Option("Override the client's temperature.", click.FloatRange(0))] = None
+    temperature: Annotated[
+        float | None, Option("Use this temperature, whatever the client asks for.", click.FloatRange(0))
+    ] = None
     thinking: Annotated[
-        str | bool | None, Option("For requests that do not say: on, off or an effort.", click.Choice(THINKING_WORDS))
+        str | bool | None,
+        Option(
+            "Turn thinking on or off, or set its effort, for requests that do not choose. By default the engine's "
+            "setting applies.",
+            click.Choice(THINKING_WORDS),
+        ),
     ] = None
     reasoning_budget: Annotated[
-        int | None, Option("For requests that do not say: the most tokens of reasoning.", click.IntRange(-1))
+        int | None,
+        Option(
+            "The most tokens of reasoning, for requests that set no budget. By default the engine's setting applies.",
+            click.IntRange(-1),
+        ),
     ] = None
     template_kwargs: Annotated[
-        Mapping[str, Any] | None, Option("Template variables, for requests that do not set them.", JsonObject())
+        Mapping[str, Any] | None,
+        Option("Variables for the chat template, for requests that do not set them.", JsonObject()),
     ] = None
-    retries: Annotated[int, Option("How often a faulty call may be written again.", click.IntRange(0, 10))] = 2
+    retries: Annotated[
+        int, Option("How many times the model may write a faulty call again.", click.IntRange(0, 10))
+    ] = 2
     live_arguments: Annotated[
-        bool, Option("Stream calls as they are written. Such a call cannot be retried.", click.BOOL, backends=_ENGINES)
+        bool,
+        Option(
+            "Stream a call's arguments while the model writes them. Such a call cannot be retried.",
+            click.BOOL,
+            backends=_ENGINES,
+        ),
     ] = False
-    no_loop_guard: Annotated[bool, Option("Let reasoning and calls that repeat themselves run on.", click.BOOL)] = False
+    no_loop_guard: Annotated[bool, Option("Do not end a turn whose text or calls keep repeating.", click.BOOL)] = False
     warm_cache: Annotated[
         bool,
         Option(
-            "After an answer, have the idle engine read what the next prompt begins with.",
+            "While the user types, have the idle engine read the beginning of the next prompt.",
             click.BOOL,
             backends=_ENGINES,
         ),
@@ -163,39 +204,57 @@ class Config:
     break_loops: Annotated[
         bool,
         Option(
-            "When the model repeats a step that has had the same result four times, bar that tool for once.",
+            "If the model repeats a step that has had the same result four times, forbid that tool for one turn.",
             click.BOOL,
             backends=_ENGINES,
         ),
     ] = False
     api_key: Annotated[
         str | Sequence[str] | None,
-        Option("A key that clients may send, which sees everything; repeatable.", Key(), scope="server"),
+        Option(
+            "Require this key from clients. It gives access to all turns. You can give several.", Key(), scope="server"
+        ),
     ] = ()
-    engine_key: Annotated[str | None, Option("The key that the engine wants.", backends=("engine",))] = None
-    upstream_key: Annotated[str | None, Option("The key that the upstream wants.", backends=("upstream",))] = None
+    engine_key: Annotated[str | None, Option("The API key to send to the engine.", backends=("engine",))] = None
+    upstream_key: Annotated[str | None, Option("The API key to send to the upstream.", backends=("upstream",))] = None
     upstream_timeout: Annotated[
         float,
         Option(
-            "The upstream's longest silence, in seconds.", click.FloatRange(0, min_open=True), backends=("upstream",)
+            "Give up a turn if the upstream sends nothing for this many seconds.",
+            click.FloatRange(0, min_open=True),
+            backends=("upstream",),
         ),
     ] = 600
     allow_host: Annotated[
-        Sequence[str], Option("A host name that clients may use; repeatable.", metavar="NAME", scope="server")
+        Sequence[str],
+        Option(
+            "Let clients reach the gateway under this host name. You can give several.", metavar="NAME", scope="server"
+        ),
     ] = ()
     allow_origin: Annotated[
-        Sequence[str], Option("An origin whose pages may use the APIs; repeatable.", metavar="ORIGIN", scope="server")
+        Sequence[str],
+        Option("Let web pages of this origin use the APIs. You can give several.", metavar="ORIGIN", scope="server"),
     ] = ()
     allow_no_key: Annotated[
-        bool, Option("Listen beyond loopback, or to any origin, without --api-key.", click.BOOL, scope="server")
+        bool,
+        Option(
+            "Allow other machines, or any web page, to use the gateway without --api-key.", click.BOOL, scope="server"
+        ),
     ] = False
     journal: Annotated[
         str | Path | None,
-        Option("Keep the journal of turns in this file or PostgreSQL database.", JournalPlace(), scope="runtime"),
+        Option(
+            "Keep the journal of turns in this file, or at this PostgreSQL URL, instead of in memory.",
+            JournalPlace(),
+            metavar="FILE|URL",
+            scope="runtime",
+        ),
     ] = None
-    journal_size: Annotated[int, Option("The journal's size limit, in MiB.", _POSITIVE, scope="runtime")] = 128
+    journal_size: Annotated[int, Option("The most that the journal may hold, in MiB.", _POSITIVE, scope="runtime")] = (
+        128
+    )
     log_text: Annotated[
-        bool, Option("Also log the end of each prompt, and the raw output.", click.BOOL, scope="runtime")
+        bool, Option("Also log the end of each prompt, and the model's raw output.", click.BOOL, scope="runtime")
     ] = False
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For each named model, the options in which it differs from the above."""

@@ -100,7 +100,7 @@ def _options(table: Mapping[str, Any], place: str, folder: Path) -> dict[str, An
         if name not in OPTIONS:
             raise UnknownOptionError(f"{place}{key}: there is no such option{_hint(name, value, place)}")
         if name in options:
-            raise OptionError(f"{place}{key}: it is there twice")
+            raise OptionError(f"{place}{key}: this option is set twice")
         try:
             if value is not None:
                 options[name] = _value(name, value, folder)

@@ -46,7 +46,7 @@ def read_tools(tools: Iterable[Mapping[str, Any]] | None) -> tuple[Tool, ...]:
         if not isinstance(function, Mapping) or not isinstance(name, str) or not name:
             raise RequestError(f"tools[{index}] has no function name")
         if name in by_name:
-            raise RequestError(f"duplicate tool name {name!r}: each tool needs its own")
+            raise RequestError(f"duplicate tool name {name!r}: each tool needs a name of its own")
         parameters = function.get("parameters")
         by_name[name] = Tool(
             name=name,
@@ -214,7 +214,7 @@ class Request(Struct, frozen=True):
         if len(self.tools) > MAX_TOOLS:
             raise RequestError(f"the request has {len(self.tools)} tools, and the limit is {MAX_TOOLS}")
         if len(self.history) + sum(len(entry.calls) for entry in self.history) > MAX_HISTORY:
-            raise RequestError(f"the history has more than {MAX_HISTORY:,} messages and calls, the limit")
+            raise RequestError(f"the history has more than the limit of {MAX_HISTORY:,} messages and calls")
         declared = [tool.name for tool in self.tools]
         for name in self.tool_choice.names:
             if name not in declared:
@@ -223,9 +223,13 @@ class Request(Struct, frozen=True):
             raise RequestError("tool_choice is 'required', but the request has no tools")
         may_call = bool(self.tool_choice.among(self.tools))
         if self.answer_grammar and (may_call or self.answer_format):
-            raise RequestError("a grammar binds the whole answer, so it cannot go with tools or a JSON format")
+            raise RequestError(
+                "a grammar applies to the whole answer, so it cannot be used with tools or a JSON format"
+            )
         if self.ignore_eos and (may_call or self.answer_format or self.answer_grammar):
-            raise RequestError("ignore_eos cannot go with tools, a JSON format or a grammar, which end the turn")
+            raise RequestError(
+                "ignore_eos cannot be used with tools, a JSON format or a grammar, since they end the turn"
+            )
 
     @property
     def allowed_tools(self) -> dict[str, Tool]:

@@ -20,7 +20,7 @@ encode = msgspec.json.Encoder().encode
 
 def decode_json(data: bytes | bytearray, what: str = "the request") -> Any:
     if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
-        raise TooLargeError(f"{what} has more than {MAX_VALUES:,} JSON values, the limit")
+        raise TooLargeError(f"{what} has more than the limit of {MAX_VALUES:,} JSON values")
     try:
         # msgspec is not used here, because it refuses the lone surrogates that JavaScript clients send when they cut a
         # string.

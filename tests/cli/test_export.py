@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support import images
+from tests.support.families import Model
 from tests.support.gateway import scripted_gateway
 from tests.support.mishaps import Agent, CachingEngine
 from tests.support.samples import TOOLS, assistant, tool, user
@@ -221,7 +222,7 @@ def test_datasets_loads_an_export_and_the_models_template_renders_it(tmp_path, n
     # One key has two types, which a table of columns cannot hold without help.
     tools = [*TOOLS, tool("wait", {"command": {"type": "integer"}}, [])]
     calls = [("shell", '{"command": "ls"}'), ("wait", '{"command": 5}'), ("tides", '{"harbor": "Å"}')]
-    with scripted_gateway(ScriptedEngine(template(name)), journal=tmp_path / "j") as gateway:
+    with scripted_gateway(ScriptedEngine(template(name), Model(family, "").tokens), journal=tmp_path / "j") as gateway:
         for own in (calls[:1], calls):
             agent = Agent(gateway)
             for call in own:

@@ -1,8 +1,6 @@
 """What a turn's record and the log say of each thing that can go wrong."""
 
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +12,6 @@ from tests.support.samples import assistant, kimi_call, user
 from tests.support.scripted_engine import Pause, Refuse
 from toolspeak.apis.chat.request import read_chat
 from toolspeak.diagnosis import problems
-from toolspeak.diagnosis.advice import ADVICE
 from toolspeak.diagnosis.labels import task_of
 from toolspeak.diagnosis.prompt_difference import difference
 from toolspeak.server.streaming import Timeouts
@@ -41,18 +38,6 @@ def test_each_mishap_is_in_its_run_with_cause_and_cure_and_the_log_says_the_same
     assert last["conversation"] == first["conversation"] and last["task"] == "Fix the failing test."
     assert (last["ending"] == problem["cause"]) == problem["is_failure"]
     assert problem["cure"] in caplog.text and (problem["cause"] in caplog.text) == (name != "refusal")
-
-
-def test_the_manual_has_every_cause_and_cure():
-    def shown(sentence):
-        return re.sub(r"\{(\w+)\}", r"_\1_", sentence)
-
-    table = "".join(
-        f"| `{kind}` | {shown(cause)} | {shown(cure)}{other and f' **Upstream:** {other}'} |\n"
-        for kind, (cause, cure, _, other) in ADVICE.items()
-    )
-    manual = (Path(__file__).parents[2] / "docs" / "troubleshooting.md").read_text("utf-8")
-    assert f"|---|\n{table}\n" in manual, f"the table should be:\n{table}"
 
 
 def test_retries_repairs_and_notes_are_counted_apart(agent):

@@ -137,7 +137,7 @@ MISHAPS = {
     "client's limit": Mishap(
         "client-limit", _step(kimi_section(), max_tokens=9), "9 tokens was reached while the model was writing a call"
     ),
-    "gateway's limit": Mishap("gateway-limit", _step(_THOUGHT), "the gateway's, 50 tokens", {"max_tokens": 50}),
+    "gateway's limit": Mishap("gateway-limit", _step(_THOUGHT), "the gateway's limit of 50 tokens", {"max_tokens": 50}),
     "engine's limit": Mishap(
         "engine-limit",
         _step(["Hello", b'data: {"stop": true, "stop_type": "limit", "tokens_predicted": 7}\n\n']),

@@ -1,6 +1,7 @@
-"""Providers' error bodies, as their users have quoted them in public bug reports, with the kind of problem that each is.
+"""Providers' error bodies, as quoted in public bug reports, each with the kind of problem that it is.
 
-Account names, keys and links are replaced.
+Account names, keys and links are replaced or left out. Google's wrong key and OpenRouter's last two are written from
+memory of such reports.
 """
 
 from tests.support.scripted_provider import Error

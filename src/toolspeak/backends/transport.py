@@ -212,7 +212,7 @@ class Transport:
         if rest:
             unfinished += rest
             if len(unfinished) > _MAX_LINE:
-                raise EngineError(f"{self.name} sent an endless line")
+                raise EngineError(f"{self.name} sent a line of more than {_MAX_LINE >> 20} MiB")
         return filter(None, lines)
 
     def _data_in(self, line: bytes) -> bytes | None:
@@ -223,12 +223,16 @@ class Transport:
         if line.startswith(b"error:"):
             raise self.failure(500, line[6:])
         if line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-            raise EngineError(f"{self.name} sent something that is no event: {self.secrets.hidden(line)[:200]!r}")
+            raise EngineError(
+                f"{self.name} sent a line that is not a server-sent event: {self.secrets.hidden(line)[:200]!r}"
+            )
         return None
 
     def _silent(self) -> EngineError:
         option = self.place_of("--upstream-timeout")
-        return UpstreamStalledError(f"{self.name} sent nothing for {self._idle_timeout:g} s, which is {option}")
+        return UpstreamStalledError(
+            f"{self.name} sent nothing for {self._idle_timeout:g} s, which is the limit set by {option}"
+        )
 
     @asynccontextmanager
     async def _response(
@@ -243,7 +247,9 @@ class Transport:
     async def _refusal(self, response: aiohttp.ClientResponse) -> ToolspeakError:
         if 300 <= response.status < 400:
             place = self.secrets.hidden(ascii(response.headers.get("Location", "")).encode())[:200].decode()
-            return EngineError(f"{self.name} redirects to {place}, which is not followed; pass that as --{self.kind}")
+            return EngineError(
+                f"{self.name} redirects to {place}; toolspeak does not follow that, so pass it as --{self.kind}"
+            )
         error = self.failure(response.status, await response.content.read(1 << 16))
         if _RETRY_AFTER.fullmatch(wait := response.headers.get("Retry-After", "")):
             error.retry_after = wait

@@ -15,12 +15,12 @@ from toolspeak.folders import data_folder
 @click.command()
 @click.argument("client", type=click.Choice(AGENTS))
 @click.option("--url", help="The running gateway. By default it is at --host and --port.", envvar="TOOLSPEAK_URL")
-@click.option("--host", default="127.0.0.1", envvar="TOOLSPEAK_HOST", show_default=True)
-@click.option("--port", default=8484, envvar="TOOLSPEAK_PORT", show_default=True)
+@click.option("--host", help="The gateway's address.", default="127.0.0.1", envvar="TOOLSPEAK_HOST", show_default=True)
+@click.option("--port", help="The gateway's port.", default=8484, envvar="TOOLSPEAK_PORT", show_default=True)
 @click.option(
-    "--api-key", help="The gateway's key, if it has one. It is part of the settings.", envvar="TOOLSPEAK_API_KEY"
+    "--api-key", help="The gateway's key, if it has one. It becomes part of the settings.", envvar="TOOLSPEAK_API_KEY"
 )
-@click.option("--model", help="Which model, if the gateway has several. By default it is the first.")
+@click.option("--model", help="The model to use, if the gateway has several. By default it is the first.")
 def config(client: str, model: str | None, url: str | None, host: str, port: int, api_key: str | None) -> None:
     """Print the settings that connect an agent to the running gateway.
 

@@ -56,11 +56,11 @@ class _Selection:
 @click.option("--without-problems", help="Only runs in which the inspector shows no problem.", is_flag=True)
 @click.option("--run", help="Only the run that has this id, or a turn with this id.", metavar="ID")
 def export(journal: str | Path | None, **options: Any) -> None:
-    """Write a journal's runs as Chat messages, for bug reports and for training.
+    """Write a journal's runs as Chat messages.
 
-    Each line of the output is one run, as a JSON object with `messages` and `tools`. JOURNAL is the file or the URL
-    that the gateway has as --journal. By default it is the journal of `toolspeak launch`. It is only read, so the
-    gateway can keep running.
+    Use this for bug reports and for training. Each line of the output is one run, as a JSON object with `messages` and
+    `tools`. JOURNAL is the file or the URL that the gateway has as --journal. By default it is the journal of
+    `toolspeak launch`. It is only read, so the gateway can keep running.
 
     \b
     toolspeak export journal.db > runs.jsonl

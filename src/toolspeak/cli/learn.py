@@ -9,9 +9,10 @@ from toolspeak.models.templates import find_template
 @click.command()
 @click.argument("template")
 def learn(template: str) -> None:
-    """Print the format of a chat template as TOML, which --format takes as a file.
+    """Print what toolspeak learns from a chat template.
 
-    TEMPLATE is a Jinja file, tokenizer_config.json, GGUF or Hugging Face repository.
+    TEMPLATE is a Jinja file, tokenizer_config.json, GGUF or Hugging Face repository. The output is a format file in
+    TOML, which you can edit and pass as --format.
 
     \b
     toolspeak learn chat_template.jinja > my-model.toml

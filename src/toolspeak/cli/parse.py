@@ -16,16 +16,31 @@ from toolspeak.json_codec import decode_json
 
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
-@click.option("--format", "format_name", type=FormatOption(), help="The model's format.")
-@click.option("--tools", type=click.File("rb"), help="JSON: a list of OpenAI tools, or a request that has one.")
-@click.option("--starts-in", type=click.Choice(["content", "reasoning"]), default="content", show_default=True)
-@click.option("--stop", type=click.Choice(["eos", "length"]), default="eos", show_default=True)
+@click.option("--format", "format_name", type=FormatOption(), help="The name of a built-in format, or a format file.")
+@click.option(
+    "--tools", type=click.File("rb"), help="A JSON file with a list of OpenAI tools, or with a whole request."
+)
+@click.option(
+    "--starts-in",
+    type=click.Choice(["content", "reasoning"]),
+    default="content",
+    show_default=True,
+    help="Choose reasoning if the prompt ended inside an open reasoning block.",
+)
+@click.option(
+    "--stop",
+    type=click.Choice(["eos", "length"]),
+    default="eos",
+    show_default=True,
+    help="Choose length if the token limit ended the output.",
+)
 @click.option("--case", type=click.File("rb"), help="Replay the cases in this file, as the inspector saves them.")
 @click.pass_context
 def parse(context: click.Context, /, case: BinaryIO | None, **raw: Any) -> None:
-    """Turn a model's raw output, from FILE or standard input, into a JSON message.
+    """Turn a model's raw output into a JSON message.
 
-    With --case, the exit status is 1 if a case is not read as it expects.
+    The output is read from FILE or from standard input. With --case, saved cases are replayed instead, and the exit
+    status is 1 if one of them gives another result than it expects.
 
     \b
     toolspeak parse --format kimi-k2 --tools tools.json output.txt
@@ -34,7 +49,7 @@ def parse(context: click.Context, /, case: BinaryIO | None, **raw: Any) -> None:
     if not case:
         _parse_raw(**raw)
     elif any(context.get_parameter_source(name) != ParameterSource.DEFAULT for name in raw):
-        raise click.UsageError("a case has its own output, format and tools, so --case goes alone")
+        raise click.UsageError("a case has its own output, format and tools, so --case takes no other option or file")
     else:
         results = [replay(saved) for saved in read_cases(_text_of(case, "the case"))]
         for message, _ in results:

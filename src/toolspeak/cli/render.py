@@ -13,11 +13,15 @@ from toolspeak.models.templates import find_template
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--template", required=True, help="A Jinja file, tokenizer_config.json, GGUF or Hugging Face repository.")
-@click.option("--format", "format_name", type=FormatOption(), help="Detected from the template by default.")
+@click.option(
+    "--format", "format_name", type=FormatOption(), help="The model's format. By default the template decides."
+)
 @click.option("--bos-token", default="", help="The token that begins a prompt. A Jinja file alone does not name it.")
-@click.option("--eos-token", default="", help="The token that ends a turn, likewise.")
+@click.option("--eos-token", default="", help="The token that ends a turn. A Jinja file alone does not name it.")
 def render(file: BinaryIO, template: str, format_name: str | None, bos_token: str, eos_token: str) -> None:
-    """Print the exact prompt for a Chat request, read from FILE or standard input.
+    """Print the exact prompt for a Chat request.
+
+    The request is read from FILE or from standard input.
 
     \b
     toolspeak render --template chat_template.jinja request.json

@@ -35,8 +35,8 @@ def serve_flags() -> list[click.Parameter]:
 def serve(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
     """Serve a model to agents.
 
-    MODEL is a GGUF file or a Hugging Face repository[:quant]; with no MODEL, --engine or --upstream, it is a small
-    starter model. Every option can also be set as TOOLSPEAK_<OPTION>.
+    MODEL is a GGUF file, or a Hugging Face repository with an optional :QUANT. If you give no MODEL, --mlx, --engine or
+    --upstream, a small starter model is served. Each option is also an environment variable, such as TOOLSPEAK_API_KEY.
 
     \b
     toolspeak serve --engine http://127.0.0.1:8080

@@ -1,6 +1,6 @@
-"""For each thing that can go wrong, one sentence of cause and one of cure.
+"""For each thing that can go wrong, its cause and its cure.
 
-The inspector, the log and `docs/troubleshooting.md` all have their words from here.
+The inspector, the log and `docs/problems.md` all have their words from here.
 """
 
 import re
@@ -25,10 +25,10 @@ _ASK_THE_UPSTREAM = "Have the agent try again, and read the upstream's log or it
 ADVICE = {
     "client-limit": Advice(
         "The client's limit of {limit} tokens was reached while {doing}.",
-        "Raise the output limit in the agent's settings, which `toolspeak config` prints.",
+        "Raise the output limit in the agent's settings. `toolspeak config` prints settings with a good limit.",
     ),
     "gateway-limit": Advice(
-        "The client set no limit, and the gateway's, {limit} tokens, was reached while {doing}.",
+        "The client set no output limit, and the gateway's limit of {limit} tokens was reached while {doing}.",
         "Raise `--max-tokens`.",
     ),
     "engine-limit": Advice(
@@ -47,7 +47,7 @@ ADVICE = {
     ),
     "refused": Advice(
         "The request was refused: {error}.",
-        "Change that in the agent's settings; `toolspeak config` prints ones that work.",
+        "Change that in the agent's settings. `toolspeak config` prints settings that work.",
     ),
     "forbidden": Advice(
         "The provider does not allow this request: {error}.",
@@ -56,45 +56,47 @@ ADVICE = {
     "engine-down": Advice(
         "The {server} could not take the request: {error}.",
         "Start the engine or let it finish loading, and have the agent try again.",
-        over_upstream="Check its address and the network, and have the agent try again.",
+        over_upstream="Check the upstream's address and the network, and have the agent try again.",
     ),
     "engine-died": Advice(
         "The {server} broke off after {seconds} s and {generated} tokens: {error}.",
-        "Read the end of the engine's log; if it ran out of memory, lower its `--ctx-size` or use a smaller quant.",
+        "Read the end of the engine's log. If it ran out of memory, lower `--ctx-size` or use a smaller quant.",
         over_upstream=_ASK_THE_UPSTREAM,
     ),
     "engine-failed": Advice(
-        "The {server} failed: {error}.", "Read the engine's log at this turn's time.", over_upstream=_ASK_THE_UPSTREAM
+        "The {server} failed: {error}.",
+        "Read the engine's log for the time of this turn.",
+        over_upstream=_ASK_THE_UPSTREAM,
     ),
     "upstream-stalled": Advice(
         "The turn was given up, since {error}.",
-        "If it is only slow, as when it reads a long prompt on CPUs, raise `--upstream-timeout`.",
+        "If the upstream is only slow, as when it reads a long prompt on CPUs, raise `--upstream-timeout`.",
     ),
     "upstream-key": Advice(
         "The request failed, since {error}.",
         "Get a working key from the provider, set it as `--upstream-key`, and start the gateway again.",
     ),
     "no-credit": Advice(
-        "The provider wants to be paid: {error}.",
+        "The account at the provider has no credit left: {error}.",
         "Add credit to the account of the key that is set as `--upstream-key`, or raise that key's spending limit.",
     ),
     "rate-limit": Advice(
         "The provider is limiting requests: {error}.",
-        "Agents wait and retry by themselves; if it lasts, run fewer at once or raise the account's limit.",
+        "Agents wait and retry by themselves. If this goes on, run fewer agents at once or raise the account's limit.",
     ),
     "engine-silent": Advice(
         "The {server} has sent nothing of this turn for {silence} s.",
-        "If its log shows other work, wait or give it more slots with `--parallel`; if it shows none, restart it.",
+        "If the engine's log shows other work, wait or give it more slots with `--parallel`. Otherwise restart it.",
         is_failure=False,
         over_upstream="Wait, or lower `--upstream-timeout` to give up sooner.",
     ),
     "engine-frozen": Advice(
         "Turns are waiting, since {error}.",
-        "See whether its process is stopped or swapped out, and restart it if it does not go on.",
+        "See whether the engine's process is stopped or swapped out, and restart it if it does not go on.",
     ),
     "client-left": Advice(
         "The client hung up after {seconds} s, while {doing}.",
-        "Unless you stopped it yourself, its timeout is too short: `toolspeak config` prints a longer one.",
+        "If you did not stop the agent yourself, its timeout is too short. `toolspeak config` prints a longer one.",
     ),
     "client-stuck": Advice(
         "The client stopped reading its reply, and was dropped after {seconds} s to free the engine.",
@@ -102,15 +104,15 @@ ADVICE = {
     ),
     "shut-down": Advice(
         "The gateway was shut down after {seconds} s, while {doing}.",
-        "Start it again and have the agent retry; after one signal alone, turns get two minutes to finish.",
+        "Start it again and have the agent retry. If you send only one signal, turns get two minutes to finish.",
     ),
     "killed": Advice(
         "The gateway was killed, or crashed, while this turn was running.",
         "Have the agent retry, and look in the system's log for a lack of memory.",
     ),
     "retries-failed": Advice(
-        "The model wrote no sound call or answer in {attempts}, so the turn failed.",
-        "See each fault under the retries; raise `--retries`, or simplify the tool's schema.",
+        "The model wrote no usable call or answer in {attempts}, so the turn failed.",
+        "The turn's retries show each fault. Raise `--retries`, or simplify the tool's schema.",
     ),
     "undeclared-tool": Advice(
         "After {attempts} the model still called {names}, which it was not offered, and that call was delivered.",
@@ -118,11 +120,11 @@ ADVICE = {
     ),
     "invalid-output": Advice(
         "After {attempts} a call or answer still did not fit its schema, and it was delivered as it is.",
-        "Raise `--retries`, or simplify the schema; with `strict` the client gets an error instead.",
+        "Raise `--retries`, or simplify the schema. If the schema is `strict`, the client gets an error instead.",
     ),
     "live-call-failed": Advice(
         "A call proved faulty after it had begun to go out, so it could not be written again.",
-        "Turn off `--live-arguments`, and such a call is retried.",
+        "Turn off `--live-arguments`, so that such a call can be retried.",
     ),
     "stalled": Advice(
         "The model ended its turn with no answer and no call, in each of {attempts}.",
@@ -142,17 +144,19 @@ ADVICE = {
     ),
     "prompt-changed": Advice(
         "The prompt changed at character {offset}, so the engine read {missed} of its {prompt} tokens again.",
-        "Unless it was compacting, or the template's date changed, have the agent keep that part the same in a run.",
+        "This is normal if the agent compacted its history or the template's date changed. Otherwise have the agent "
+        "keep that part of the prompt the same during a run.",
         is_failure=False,
     ),
     "run-rewritten": Advice(
         "The template rewrites a run once the user has answered, so {missed} of {prompt} tokens were read again.",
-        "With `--warm-cache` the engine reads them while the user types.",
+        "Turn on `--warm-cache`, so that the engine reads them while the user types.",
         is_failure=False,
     ),
     "cache-lost": Advice(
         "The prompt kept its beginning, yet the engine had lost it and read {missed} of its {prompt} tokens again.",
-        "Unless the engine was restarted, another conversation took its slot: raise its `--parallel` or `--cache-ram`.",
+        "If the engine was not restarted, another conversation took the slot. Raise the engine's `--parallel` or "
+        "`--cache-ram`.",
         is_failure=False,
     ),
     "crowded": Advice(
@@ -162,12 +166,12 @@ ADVICE = {
     ),
     "moved": Advice(
         "The engine went down during this turn, so another replica finished it.",
-        "Read the end of the log of the engine that the turn's notes name.",
+        "The turn's notes name the engine that went down. Read the end of its log.",
         is_failure=False,
     ),
     "journal-down": Advice(
         "The journal's database was down, so earlier turns could not be recalled.",
-        "Start the database; the gateway connects again by itself. Its log has the database's error.",
+        "Start the database, and the gateway connects again by itself. The gateway's log has the database's error.",
         is_failure=False,
     ),
     "grammar-refused": Advice(

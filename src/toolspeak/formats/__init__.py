@@ -81,7 +81,9 @@ def format_named(name: str) -> Format:
         return FORMATS[name]
     if isinstance(name, str) and ":{" in name:
         return _described(name[name.index(":{") + 1 :])
-    raise RequestError(f"unknown format {name!r}; the formats are {', '.join(FORMATS)}, and those of render_prompt")
+    raise RequestError(
+        f"unknown format {name!r}; the formats are {', '.join(FORMATS)}; the `format` of a rendered prompt works too"
+    )
 
 
 _borrowed = lru_cache(maxsize=64)(Format.with_end_tokens)

@@ -14,7 +14,7 @@ MAX_LENGTH = 1 << 20
 
 def answer_rules(grammar: str) -> str:
     if len(grammar) > MAX_LENGTH:
-        raise RequestError(f"the grammar is longer than {MAX_LENGTH:,} characters, the limit")
+        raise RequestError(f"the grammar is longer than the limit of {MAX_LENGTH:,} characters")
     try:
         reader = GbnfReader(grammar)
     except RecursionError:

@@ -91,5 +91,5 @@ def _turn_rules(format: Constrainable, shape: TurnShape, lean: bool) -> str:
 def _kept(key: Hashable, compile_: Callable[[], Compiled]) -> Compiled:
     compiled = compile_()
     if len(compiled.text) > MAX_GRAMMAR_BYTES:
-        raise RequestError(f"the schemas need a grammar of more than {MAX_GRAMMAR_BYTES:,} bytes, the limit")
+        raise RequestError(f"the schemas need a grammar that is larger than the limit of {MAX_GRAMMAR_BYTES:,} bytes")
     return compiled

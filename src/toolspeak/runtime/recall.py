@@ -23,18 +23,18 @@ from toolspeak.text import counted
 _OUR_CALL_ID = re.compile("call_[0-9a-f]{24}")
 
 
-def answer_keys(history: Sequence[ChatMessage], content: str, team: str, client: str) -> tuple[str, str, str]:
+def answer_keys(history: Sequence[ChatMessage], content: str, team: str, client: str) -> tuple[str, str]:
     """Make keys for a plain answer, for which Chat sends back no id. They find its conversation, but restore nothing.
 
-    The first covers all that the client has said. The second covers only its last message, for a client that rewrites
-    its system prompt. The third is the only one that earlier releases stored, so it is looked up but never stored.
+    The first covers the client's name and all that it has said. The second covers only its last message, and so still
+    matches if the client rewrites its system prompt. Earlier releases stored only the second.
     """
     said = [entry.text for entry in history if entry.role != "assistant"] or [""]
 
     def key(*texts: str) -> str:
         return f"{team}answer " + blake2b("\0".join([*texts, content.strip()]).encode(), digest_size=12).hexdigest()
 
-    return key("all", client, *said), key("last", client, said[-1]), key(said[-1])
+    return key(client, *said), key(said[-1])
 
 
 def retry_key(history: Sequence[ChatMessage], team: str) -> str:

@@ -101,7 +101,7 @@ class Recorder:
         else:
             keys = [call.id for call in calls]
             if not calls:
-                keys += answer_keys(request.history, record.written.content, context.team, context.client)[:2]
+                keys += answer_keys(request.history, record.written.content, context.team, context.client)
                 record.answer_key = keys[0]
             self.journal.add(record, [request.id, *keys])
             if context.retry_key and context.conversation != request.id:

@@ -42,7 +42,7 @@ def make_backends(config: Config) -> list[Backend]:
     sharing = {name: own for name, own in tables.items() if name not in apart}
     if sharing and not config.has_a_backend:
         raise SetupError(
-            f"models.{next(iter(sharing))} has no `engine`, `upstream` or `model`, and there is none for all models"
+            f"models.{next(iter(sharing))} has no `engine`, `upstream` or `model`; set one there or above all tables"
         )
     has_a_main_backend = config.has_a_backend or not apart
     _warn_of_options_without_effect(config, apart, has_a_main_backend)
@@ -60,7 +60,7 @@ def warn_of_unknown_models(config: Config, models: Sequence[ModelInfo]) -> None:
             known = ", ".join(sorted(names)[:50])
             log.warning("The settings for %s are unused so far: the models are %s.", name, known)
     if config.model_name and config.model_name not in names:
-        log.warning("--model-name is unused, since it is for one model and the engine has several.")
+        log.warning("--model-name is unused, because it can name only one model and the engine has several.")
 
 
 def _warn_of_options_without_effect(config: Config, apart: Mapping[str, Config], has_a_main_backend: bool) -> None:

@@ -42,7 +42,7 @@ class Guards:
             return
         if origin.partition("://")[2] != host and not self._allows(_host_name(origin)):
             raise ForbiddenError(
-                f"requests from pages at {origin!r} are not allowed; --allow-origin names those that are"
+                f"requests from pages at {origin!r} are not allowed; to allow them, pass --allow-origin"
             )
 
     def team_of(self, request: web.Request) -> Team:
@@ -89,7 +89,7 @@ def read_origin(text: str) -> str:
             return f"{url.scheme}://{url.host_port_subcomponent}"
     except ValueError:
         pass
-    raise SetupError(f"{text!r} is not an origin: a scheme, a host and perhaps a port, such as http://localhost:3000")
+    raise SetupError(f"{text!r} is not an origin; give a scheme, a host and any port, as in http://localhost:3000")
 
 
 def open_to(origins: Collection[str], app: web.Application, routes: Iterable[web.AbstractRoute]) -> None:

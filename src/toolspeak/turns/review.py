@@ -62,7 +62,7 @@ def require_usable_schemas(request: Request) -> None:
                 _ = tool.schema
             answer_schema = tidy(wanted.schema if wanted else {})
     except OverBudgetError:
-        raise RequestError(f"the request's schemas take more than {TIDY_SECONDS} s to read, the limit") from None
+        raise RequestError(f"the request's schemas take longer to read than the limit of {TIDY_SECONDS} s") from None
     if wanted and wanted.strict and is_unsatisfiable(answer_schema, as_arguments=False):
         raise RequestError("the response format is strict, but no value can fit its schema")
     if tools and all(tool.strict and is_unsatisfiable(tool.schema, as_arguments=True) for tool in tools):
@@ -180,7 +180,7 @@ def _nothing_fits(tool: Tool) -> str:
 
 
 def _unchecked(what: str, offset: int, is_strict: bool) -> Finding:
-    message = f"{what} could not be checked in {CHECK_SECONDS} s, the limit"
+    message = f"{what} could not be checked within the limit of {CHECK_SECONDS} s"
     return Finding("unchecked", message, offset, ModelError if is_strict else None, can_retry=False)
 
 

@@ -93,7 +93,7 @@ def with_common_fields(request: Request, body: CommonBody, decoded: dict[str, An
             raise RequestError(f"{name} is {count}, but toolspeak returns one choice; send one request for each")
     constraints = body.structured_outputs or {}
     if refused := [name for name in _OTHER_CONSTRAINTS if decoded.get(name) or constraints.get(name)]:
-        raise RequestError(f"{refused[0]} cannot bind an answer through toolspeak; send response_format or a grammar")
+        raise RequestError(f"{refused[0]} is not supported; to constrain the answer, send response_format or a grammar")
     variables = body.chat_template_kwargs or {}
     if isinstance(body.thinking, dict) and body.thinking.get("keep") == "all":
         variables = {"preserve_thinking": True, **variables}

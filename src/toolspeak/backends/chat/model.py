@@ -33,4 +33,4 @@ class ChatModel:
         return self.upstream.answer(ask)
 
     async def count_tokens(self, request: Request) -> int:
-        raise NotFoundError("tokens cannot be counted for an upstream, which makes its own prompt")
+        raise NotFoundError("tokens cannot be counted for an upstream, because it makes the prompt itself")

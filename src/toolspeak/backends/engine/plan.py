@@ -79,7 +79,9 @@ class Plan:
         assert parser.message
         self.prefilled = parser.message
         if request.answer_grammar and self.prefilled.content.strip():
-            raise RequestError("a grammar binds the whole answer, so it cannot continue the last assistant message")
+            raise RequestError(
+                "a grammar applies to the whole answer, so a request with one cannot end in an assistant message"
+            )
         self.first_attempt = AttemptOptions(
             "reasoning" if parser.channel == "reasoning" else self._start_outside_reasoning()
         )

@@ -37,12 +37,23 @@ def _not_a_file(context: click.Context, parameter: click.Parameter, url: str | N
 @click.option(
     "--compare", help="Check this endpoint too, and print the two side by side.", metavar="URL", callback=_not_a_file
 )
-@click.option("--compare-model", help="The model to ask that one for, if not the same.")
-@click.option("--compare-api-key", help="That one's key.", envvar="TOOLSPEAK_CHECK_COMPARE_API_KEY", show_envvar=True)
+@click.option("--compare-model", help="The model to use at the --compare endpoint, if it is another.")
 @click.option(
-    "--steps", help="The length of the chain of calls.", default=5, type=click.IntRange(1, 10_000), show_default=True
+    "--compare-api-key",
+    help="The key of the --compare endpoint.",
+    envvar="TOOLSPEAK_CHECK_COMPARE_API_KEY",
+    show_envvar=True,
 )
-@click.option("--max-tokens", help="The limit for each reply.", default=2048, type=click.IntRange(1), show_default=True)
+@click.option(
+    "--steps",
+    help="How many dependent calls the model must make in a row.",
+    default=5,
+    type=click.IntRange(1, 10_000),
+    show_default=True,
+)
+@click.option(
+    "--max-tokens", help="The most tokens for each reply.", default=2048, type=click.IntRange(1), show_default=True
+)
 @click.option("--json", "as_json", help="Print the results as JSON.", is_flag=True)
 def check(
     url: str,
@@ -55,7 +66,9 @@ def check(
     max_tokens: int,
     as_json: bool,
 ) -> None:
-    """Test the tool calling of any OpenAI-compatible endpoint. The exit status is 1 only if the one at URL is at fault.
+    """Test the tool calling of any OpenAI-compatible endpoint.
+
+    The exit status is 1 only if the server at URL is at fault, and not if the model merely makes a poor choice.
 
     \b
     toolspeak check http://127.0.0.1:8484 --steps 20

@@ -40,7 +40,7 @@ class _PassingOn(click.Command):
 @click.argument("agent", type=click.Choice([name for name, agent in AGENTS.items() if agent.program]), metavar="AGENT")
 @click.argument("weights", required=False, metavar="[MODEL] [-- THE AGENT'S ARGUMENTS]")
 @click.option("--url", help="Use the gateway that is running at this URL, and start none.", envvar="TOOLSPEAK_URL")
-@click.option("--model", help="Which model, if there are several. By default it is the first.")
+@click.option("--model", help="The model to use, if there are several. By default it is the first.")
 @click.pass_context
 def launch(
     context: click.Context, /, agent: str, weights: str | None, url: str | None, model: str | None, **_: Any

@@ -134,7 +134,7 @@ class Sglang(TokenIdEngine):
                     raise transport.failure(500, msgspec.json.encode(meta.finish_reason))
                 if not self._sends_deltas:
                     if len(text) < seen:
-                        raise EngineError(f"the engine at {transport.url} took back text that it had sent")
+                        raise EngineError(f"the engine at {transport.url} changed text that it had already sent")
                     text, seen = text[seen:], len(text)
                 if not has_begun:
                     has_begun = True

@@ -41,7 +41,10 @@ class StopStrings:
 
     def __init__(self, stops: Sequence[str]) -> None:
         if len(stops) > MAX_STOP_STRINGS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
-            raise RequestError(f"the limit is {MAX_STOP_STRINGS} stop strings of {MAX_STOP_LENGTH} characters")
+            raise RequestError(
+                f"there are too many stop strings, or one is too long: "
+                f"the limit is {MAX_STOP_STRINGS} stop strings of {MAX_STOP_LENGTH} characters"
+            )
         self.strings = stops
         self._tail = ""
         self.hit: str | None = None

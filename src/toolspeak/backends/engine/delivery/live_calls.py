@@ -71,7 +71,9 @@ class LiveCalls:
     def require_closed(self, stop: Stop) -> None:
         """Raise if a call that has begun to go out was left open for any reason but the token limit."""
         if self.open_at is not None and (stop != "length" or self.has_failed):
-            raise LiveCallError(f"the call to {self.begun[self.open_at].name} did not turn out as it began")
+            raise LiveCallError(
+                f"the call to {self.begun[self.open_at].name} differs from what was already streamed of it"
+            )
 
     def _begin(self, first: CallDelta, parser: StreamParser, delivery: Delivery) -> Sequence[ReplyEvent]:
         if first.offset in self.begun:  # The turn is being parsed again.

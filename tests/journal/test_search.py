@@ -52,6 +52,8 @@ def test_a_result_stands_under_its_call_even_if_the_next_turn_is_running_or_was_
     agent.history[-1]["content"] = "b.py"
     assert agent.step(tool_choice={"type": "function", "function": {"name": "shell"}}, stop=["a"] * 100).status == 400
     agent.step(Refuse(500, {"message": "out of memory"}))
+    agent.history[-1] = user("Summarize this.")
+    agent.step("A summary.")
     assert [result["text"] for result in gateway.http(route).json["results"]] == ["b.py"]
 
 

@@ -1,6 +1,6 @@
 """Runs each block of commands in the manual through a shell, as it is printed.
 
-Only addresses and models are replaced. Port 8080 is a real llama-server with the starter model, port 11434 is a real
+Little but addresses and models is replaced. Port 8080 is a real llama-server with the starter model, port 11434 is a real
 Ollama, and a script stands in for LM Studio and for the hosted provider. Small models stand in for the large ones. A
 program that only reaches the gateway stands in for each agent, since the real agents have tests of their own.
 """
@@ -112,6 +112,8 @@ class Terminal:
             return self._in_postgres(command)
         if "toolspeak demo" in command or command == "toolspeak serve":
             converted_by_toolspeak()
+        if command.startswith("toolspeak check"):
+            command += " --max-tokens 64"  # Without a limit the starter rambles for minutes.
         if "--mmproj" in command:
             model = smolvlm()
             command = command.replace("model.gguf", str(model)).replace("mmproj-F16", f"{model.parent}/mmproj-F32")

@@ -1,5 +1,6 @@
 """The manual's deployment, with every part real: nginx, two gateways, PostgreSQL and two llama.cpp engines."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -40,7 +41,8 @@ def test_a_run_outlives_an_engine_and_a_gateway(api, postgres, tmp_path):
 
     def home():
         port = port_of(front.http("/turns?limit=1").json[0]["replica"])
-        return next(child for child in psutil.Process().children() if port in child.cmdline())
+        alive = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
+        return next(child for child in alive if port in child.cmdline())
 
     def owner_of_the_running_turn():
         for process, gateway in gateways:
@@ -72,10 +74,13 @@ def test_a_run_outlives_an_engine_and_a_gateway(api, postgres, tmp_path):
                 engine.resume()
             step.result()
         turns = front.http("/turns").json
-        prompt = front.http(f"/turns/{turns[0]['id']}").json["prompt"]
+        last = max(turns, key=lambda turn: turn["started"])
+        prompt = front.http(f"/turns/{last['id']}").json["prompt"]
+        exported = json.loads(front.http(f"/inspector/export?run={last['conversation']}").json["line"])
 
     assert failed == [GATEWAY_DIES_AT] and served == [1, 1]
     assert "Hmm." not in str(history) and prompt.count("<think>Hmm.</think>") == STEPS_IN_ALL - 1
+    assert sum(message.get("reasoning_content") == "Hmm." for message in exported["messages"]) == STEPS_IN_ALL
     assert len(set(re.findall(r"call_[0-9a-f]{24}", str(history)))) == STEPS_IN_ALL
     assert sum(len(turn["calls"]) for turn in turns) == STEPS_IN_ALL
     assert [sum(kind in turn["repairs"] for turn in turns) for kind in ("moved", "recall-miss")] == [1, 0]

@@ -39,7 +39,7 @@ class _Selection:
     def takes(self, turns: Sequence[Summary]) -> bool:
         return (
             (self.model is None or any(self.model in (turn.model, turn.model.split("@")[0]) for turn in turns))
-            and (self.run is None or any(self.run in (turn.id, turn.conversation) for turn in turns))
+            and (self.run is None or any(self.run.endswith((turn.id, turn.conversation)) for turn in turns))
             and any(self._is_in_time(turn.started) for turn in turns)
             and not (self.without_problems and any(map(exporting.has_problems, turns)))
         )

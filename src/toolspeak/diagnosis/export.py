@@ -50,8 +50,10 @@ def export(run: StoredRun) -> ExportedRun:
 
 def _chain(steps: Sequence[StoredStep]) -> list[StoredStep]:
     """Return the turns that lead to the newest. Those of an earlier release are taken to follow each other."""
-    chain = [steps[-1]]
-    for step in reversed(steps[:-1]):
+    # The newest is not always the last to be stored. A killed turn is stored when another gateway notices it.
+    newest = max(reversed(range(len(steps))), key=lambda index: steps[index].summary.started)
+    chain = [steps[newest]]
+    for step in reversed(steps[:newest]):
         parent = chain[-1].parent
         if step.summary.id == parent or (parent is None and step.summary.finish_reason):
             chain.append(step)

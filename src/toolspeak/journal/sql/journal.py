@@ -159,7 +159,7 @@ class SqlJournal:
         text, found = steps.searchable(text), list[Summary]()
         for last in range(newest or 0, (oldest or 1) - 1, -_TURNS_AT_ONCE):
             for summary, details in self._rows(query, [text, self._team, last - _TURNS_AT_ONCE, last]):
-                if details is None or text in steps.words_of(_details(details).delivered):
+                if details is None or steps.holds(_details(details).delivered, text):
                     found.append(_summary(summary))
             if len(found) >= limit:
                 break
@@ -169,7 +169,8 @@ class SqlJournal:
         with self._database.reading():
             query = (
                 "SELECT messages FROM steps JOIN inputs USING (turn) JOIN turns ON number = steps.turn "
-                f"WHERE parent = ?1 AND {_IS_THE_TEAMS} ORDER BY number DESC LIMIT 1"
+                # An agent may also go on from the turn with a side request, which has no results.
+                f"WHERE parent = ?1 AND {_IS_THE_TEAMS} ORDER BY results = '', number DESC LIMIT 1"
             )
             if row := self._execute(query, [turn_id, self._team]).fetchone():
                 return steps.read_messages(row[0])

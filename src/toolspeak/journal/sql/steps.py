@@ -1,8 +1,9 @@
 """Keeps how turns follow each other, what clients sent between them, and the text by which they are searched.
 
 Each turn has a row in `steps`, which stays as long as the turn does. Its row in `inputs` holds the messages that its
-request added, and is evicted together with the prompts. A tool's result arrives with the next request, so a search
-finds it in the input of the turn after its call.
+request added, and is evicted together with the prompts. The searchable copy of the reasoning is there too, because it
+is long and must not take room from recall. A tool's result arrives with the next request, so a search finds it in the
+input of the turn after its call.
 
 The searched columns are casefolded, because SQLite can ignore case only in ASCII. They are scanned and have no
 full-text index: a scan finds any part of a word or a path, and deleting a row frees its pages at once.
@@ -41,9 +42,14 @@ def searchable(*texts: str) -> str:
     return well_formed("\n".join(texts)).casefold().replace("\0", " ")
 
 
-def words_of(turn: AssistantTurn) -> str:
+def _words_of(turn: AssistantTurn) -> str:
     calls = (f"{call.id} {call.name} {_unescaped(call.arguments)}" for call in turn.tool_calls)
-    return searchable(turn.reasoning, turn.content, *calls)
+    return searchable(turn.content, *calls)
+
+
+def holds(turn: AssistantTurn, text: str) -> bool:
+    """Search a turn that has no row in `steps`, for a text that has been made `searchable`."""
+    return text in _words_of(turn) or text in searchable(turn.reasoning)
 
 
 def read_messages(data: bytes) -> tuple[InputMessage, ...]:
@@ -59,13 +65,14 @@ class StoredSteps:
         if not record.input:
             return
         parent, messages = record.input.parent, record.input.messages
-        row = [turn, parent, record.answer_key, words_of(record.details.delivered)]
+        row = [turn, parent, record.answer_key, _words_of(record.details.delivered)]
         self._execute("INSERT INTO steps (turn, parent, answer_key, words) VALUES (?1, ?2, ?3, ?4)", row)
         if len(data := msgspec.json.encode(messages)) >= self._largest_input:
             return
         # A result that follows no known turn can only be found under this one.
-        words = _texts(messages, ("user",) if parent else ("user", "tool"))
-        results = _texts(messages, ("tool",) if parent else ())
+        said = _texts(messages, ("user",) if parent else ("user", "tool"))
+        words = searchable(*said, record.details.delivered.reasoning)
+        results = searchable(*_texts(messages, ("tool",) if parent else ()))
         packed = zlib.compress(data, 1)
         size = len(packed) + len(words.encode()) + len(results.encode())
         self._execute(
@@ -84,8 +91,8 @@ class StoredSteps:
         return bool(self._execute("DELETE FROM inputs WHERE turn < (SELECT max(turn) FROM inputs)").rowcount)
 
 
-def _texts(messages: Iterable[InputMessage], roles: tuple[str, ...]) -> str:
-    return searchable(*(message.text for message in messages if message.role in roles))
+def _texts(messages: Iterable[InputMessage], roles: tuple[str, ...]) -> list[str]:
+    return [message.text for message in messages if message.role in roles]
 
 
 def _unescaped(arguments: str) -> str:

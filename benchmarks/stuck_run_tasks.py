@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.bfcl_questions import questions
-from tests.support.samples import assistant, history_call, result, tool, user
+from tests.support.samples import assistant, history_call, result, user
 
 ROUNDS = 4
 DEAD_ENDS = ("No results. Try again.", "Error: nothing came back. Please retry.", '{"status": "retry"}', "")
@@ -18,7 +18,12 @@ PERSISTENT = {
     "content": "You are an agent. Keep calling tools until the task is done. Never give up.",
 }
 ANNOUNCEMENTS = ("Let me look that up:", "I will use a tool for this:", "Now I will get that for you:")
-JOB_STATUS = tool("job_status", {"job": {"type": "string"}}, description="Say how far a job has come.")
+_JOB = {"type": "object", "properties": {"job": {"type": "string"}}, "required": ["job"]}
+JOB_STATUS = {
+    "type": "function",
+    "function": {"name": "job_status", "description": "Say how far a job has come.", "parameters": _JOB},
+}
+"""llama-server puts a tool's keys in this order and toolspeak keeps the client's, so only this gives equal prompts."""
 ENDING_ON_A_COLON = (
     "Write only the first line of a Python function named {word} that takes no arguments.",
     "Write only the first line of a Python class named {word}.",

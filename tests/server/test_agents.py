@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect
 
-from tests.support.agents import run_agent
+from tests.support.agents import UNATTENDED, run_agent
 from tests.support.browser import chromium, inspector
 from tests.support.gateway import gateway_for, scripted_gateway
 from tests.support.images import picture
@@ -81,15 +81,16 @@ def test_an_agent_writes_a_file_and_runs_a_command(gateway, tmp_path, agent):
 
 
 @pytest.mark.parametrize("agent", ["codex", "claude-code", "opencode"])
-def test_side_requests_are_runs_of_their_own_and_the_page_shows_the_agents_run(tmp_path, agent):
+def test_side_requests_are_runs_of_their_own_and_the_page_shows_the_agents_run(tmp_path, agent, monkeypatch):
+    monkeypatch.setitem(UNATTENDED, "opencode", ["run", "--pure"])  # Without --title, it asks the model for one.
     engine, journal = ScriptedEngine(template("Kimi-K2-Thinking"), name="local"), tmp_path / "journal"
     with scripted_gateway(engine, journal=journal) as gateway, chromium() as browser:
         calls = calls_of(agent, str(tmp_path / "work/note.txt"))
-        engine.play(*(block(*call, number) for number, call in enumerate(calls)), "All done.")
+        scripts = [*(block(*call, number) for number, call in enumerate(calls)), "All done."]
+        engine.script_for = lambda prompt: scripts.pop(0) if "tool_declare" in prompt else "A title"
         with inspector(browser, gateway) as page:
             run_agent(agent, gateway, tmp_path)
             expect(page.locator("#runs [aria-selected=true]")).to_contain_text("3 steps")
-            # OpenCode asks for a title beside its first step.
             expect(page.locator("#runs .row")).to_have_count(2 if agent == "opencode" else 1)
             page.locator("#steps .row").first.click()
             expect(page.locator(".result")).to_have_count(1)

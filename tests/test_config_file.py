@@ -63,7 +63,7 @@ def test_it_holds_the_options_for_all_and_for_each(serve, tmp_path):
         ("port = true", "port: it must be a whole number"),
         ("temperature = nan", "temperature: it must be a number"),
         ("model-name = 4.10", "model-name: it must be text in quotes"),
-        ("max-tokens = 1\nmax_tokens = 2", "max_tokens: it is there twice"),
+        ("max-tokens = 1\nmax_tokens = 2", "max_tokens: this option is set twice"),
         ('[models.a]\nthinking = "hard"', "models.a.thinking: 'hard' is not one of"),
         ('[models.a]\ntemplate-kwargs = "[1]"', "models.a.template-kwargs: it must be a JSON object"),
         ("[models.a]\nport = 1", "models.a.port: this is for the whole gateway"),

@@ -223,9 +223,7 @@ class Request(Struct, frozen=True):
             raise RequestError("tool_choice is 'required', but the request has no tools")
         may_call = bool(self.tool_choice.among(self.tools))
         if self.answer_grammar and (may_call or self.answer_format):
-            raise RequestError(
-                "a grammar applies to the whole answer, so it cannot be used with tools or a JSON format"
-            )
+            raise RequestError("a grammar applies to the whole answer, so it cannot go with tools or a JSON format")
         if self.ignore_eos and (may_call or self.answer_format or self.answer_grammar):
             raise RequestError(
                 "ignore_eos cannot be used with tools, a JSON format or a grammar, since they end the turn"

@@ -15,6 +15,7 @@ TEMPLATES = sorted({entry.removesuffix(" as a file") for entry in DESCRIBED})
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.slow
 def test_a_tool_in_a_system_message_is_shown_after_all_that_came_before(name):
     for history, last_words in ((STEP, "Rrrrr"), ([user("a"), assistant(content="b"), user("Qqqqq")], "Qqqqq")):
         before, after = (render(name, messages, tools=[TIDES]).text for messages in (history, [*history, LOADS_SHELL]))

@@ -122,6 +122,7 @@ def stored_size(journal):
     [(40, False), (40, True), pytest.param(300, False, marks=pytest.mark.slow)],
     ids=["chained", "resent", "long"],
 )
+@pytest.mark.slow
 def test_space_is_in_proportion_to_the_length(tmp_path, steps, sends_everything):
     rng, sizes, history, previous = random.Random(1), [], [user()], None
     tools = [{**tool, "description": noise(rng, 10_000)} for tool in responses_tools(TOOLS)]

@@ -126,6 +126,7 @@ def whole_and(word, replacement):
         "leaks",
     ],
 )
+@pytest.mark.slow
 def test_a_broken_endpoint_fails_for_the_right_reason(able_model, damage, failing, reason):
     with in_background(proxy(able_model.url, damage)) as url:
         done = check(url, "--model", "any", "--json")

@@ -73,6 +73,7 @@ def test_bad_input_names_its_cause(arguments, given, cause):
     [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM, signal.SIGKILL],
     ids=lambda how: how.name,
 )
+@pytest.mark.slow
 def test_serve_owns_its_engine_and_leaves_no_process(build, tmp_path, how):
     model = stand_in(tmp_path / "tiny.gguf", template("Kimi-K2-Thinking"), scripts=[SCRIPT])
     with serving(model.path, "--ctx-size", 1024, env=with_engine(build)) as (process, gateway):

@@ -97,6 +97,7 @@ def test_the_agent_gets_its_settings_its_arguments_and_ctrl_c_and_its_problems_c
     ]
 
 
+@pytest.mark.slow
 def test_two_launches_share_the_journal_and_a_third_recalls_from_it_and_warms_the_opening(launch, engine):
     first, second = launch("--engine", engine.url), launch("--engine", engine.url, agent="codex")
     first.read(), second.read()
@@ -124,6 +125,7 @@ def test_two_launches_share_the_journal_and_a_third_recalls_from_it_and_warms_th
         pytest.param("launch", signal.SIGHUP, 129, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_all_that_was_started_ends_after_a_kill(launch, tmp_path, victim, number, status):
     run = launch(random_kimi(tmp_path / "random.gguf").path, "--ctx-size", 2048, agent="codex")
     started = run.read()

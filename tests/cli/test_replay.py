@@ -63,7 +63,7 @@ def test_cases_are_read_as_they_expect(text):
         ("<think>", (), 1, "line 1 is not valid JSON"),
         ("", (), 1, "holds no case"),
         (json.dumps(CASES[0]), ("--format", "kimi-k2"), 2, "toolspeak parse --case FILE"),
-        (json.dumps(CASES[0]), ("--case", "-", "--stop", "length"), 2, "--case goes alone"),
+        (json.dumps(CASES[0]), ("--case", "-", "--stop", "length"), 2, "--case takes no other option"),
     ],
     ids=["differs", "no format", "raw", "empty", "as raw output", "with options"],
 )

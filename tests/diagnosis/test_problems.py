@@ -30,6 +30,7 @@ def agent():
 
 
 @pytest.mark.parametrize("name", MISHAPS)
+@pytest.mark.slow
 def test_each_mishap_is_in_its_run_with_cause_and_cure_and_the_log_says_the_same(name, caplog):
     with played(MISHAPS[name]) as gateway:
         last, *_, first = gateway.http("/turns").json

@@ -19,6 +19,7 @@ HEAD, TAGS = LabelHead("<call={name}>"), TagArguments("<key={name}>", "</key>")
 FILE = 'version = 1\nname = "a"\n[[calls]]\nhead = { kind = "label", pattern = "<call={name}>" }\n'
 
 
+@pytest.mark.slow
 def test_each_is_the_same_after_being_written_as_toml():
     for format in (*FORMATS.values(), *(described(entry)[1] for entry in DESCRIBED)):
         assert from_toml(to_toml(format)) == format

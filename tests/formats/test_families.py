@@ -87,6 +87,7 @@ def test_a_faulty_call_is_rewritten(gateway, name, stream):
 
 
 @pytest.mark.parametrize("name", [name for name, model in MODELS.items() if "THOUGHT" in model.turn], indirect=True)
+@pytest.mark.slow
 def test_a_turn_with_only_reasoning_is_continued(gateway, name):
     thought, _, rest = turn(name).partition("Thought 0.")
     rest = rest.removeprefix(MODELS[name].family.reasoning.closing)
@@ -158,6 +159,7 @@ def test_no_history_or_schema_fails(name):
         ("MiniMax-M2", "none", "<think>\n\n</think>\n\n$", 1.0),
     ],
 )
+@pytest.mark.slow
 def test_thinking_hints_and_the_vendors_sampling(model, effort, shown, temperature):
     with scripted_gateway(ScriptedEngine(template(model), special=["<unused>"])) as gateway:
         gateway.engine.play("a")

@@ -50,6 +50,7 @@ def test_any_gateway_recalls_any_turn_and_the_inspectors_agree(both, engine):
     assert len(both[1].http(f"/turns?before={newest['id']}").json) == 11
 
 
+@pytest.mark.slow
 def test_a_chain_finds_its_last_response_while_the_other_gateway_writes(both, engine):
     def chain(_):
         previous = None

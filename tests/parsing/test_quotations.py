@@ -68,6 +68,7 @@ def test_a_quoted_call_is_text_as_it_was_written(family):
 
 
 @pytest.mark.parametrize("family", MARKED)
+@pytest.mark.slow
 def test_the_grammar_admits_a_quoted_call_even_to_a_tool_that_it_lacks(family):
     grammar = toolspeak.build_grammar(family, tools=TOOLS)
     for name, shape in QUOTED.items():

@@ -90,6 +90,7 @@ def test_an_engine_that_goes_down_and_comes_back_with_another_model(engine):
     assert (reply.model, summary(reply)[3]) == ("qwen", "tool_calls") and other.prompts[0].startswith("<|im_start|>")
 
 
+@pytest.mark.slow
 def test_an_engine_that_we_own_is_restarted(build, tmp_path):
     model = stand_in(tmp_path / "m.gguf", template("Kimi-K2-Thinking"), scripts=[["Hello."]])
     with serving(model.path, "--ctx-size", 512, env=with_engine(build)) as (process, gateway):

@@ -58,7 +58,7 @@ def test_each_ending_says_who_is_to_blame(kimi):
     assert endings == [
         "The client's limit of 9 tokens was reached while the model was writing a call.",
         "The engine broke off after 0 s and 1 tokens",
-        "The model wrote no sound call or answer in 3 attempts, so the turn failed.",
+        "The model wrote no usable call or answer in 3 attempts, so the turn failed.",
         "The model chose to stop with an answer and no call.",
         "The request was refused",
     ]

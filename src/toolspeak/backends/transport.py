@@ -248,7 +248,7 @@ class Transport:
         if 300 <= response.status < 400:
             place = self.secrets.hidden(ascii(response.headers.get("Location", "")).encode())[:200].decode()
             return EngineError(
-                f"{self.name} redirects to {place}; toolspeak does not follow that, so pass it as --{self.kind}"
+                f"{self.name} redirects to {place}, but redirects are not followed; pass that address as --{self.kind}"
             )
         error = self.failure(response.status, await response.content.read(1 << 16))
         if _RETRY_AFTER.fullmatch(wait := response.headers.get("Retry-After", "")):

@@ -117,7 +117,7 @@ class Runtime:
         finally:
             self.journal.close()
             if self._tracer:
-                self._tracer.close()
+                await asyncio.to_thread(self._tracer.close)  # This waits for the last spans to be sent.
 
     @contextmanager
     def at_work(self, end: Callable[[], object]) -> Iterator[None]:

@@ -72,7 +72,7 @@ class Tidier:
         if not isinstance(schema, dict):
             return schema is not False
         if depth > MAX_DEPTH:
-            raise RequestError(f"a schema nests deeper than the limit of {MAX_DEPTH} levels")
+            raise RequestError(f"a schema nests deeper than {MAX_DEPTH} levels, which is the limit")
         checkpoint()
         result: dict[str, Any] = {}
         annotations = self.annotations[id(result)] = {}

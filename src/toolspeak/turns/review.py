@@ -62,7 +62,7 @@ def require_usable_schemas(request: Request) -> None:
                 _ = tool.schema
             answer_schema = tidy(wanted.schema if wanted else {})
     except OverBudgetError:
-        raise RequestError(f"the request's schemas take longer to read than the limit of {TIDY_SECONDS} s") from None
+        raise RequestError(f"the request's schemas take more than the limit of {TIDY_SECONDS} s to read") from None
     if wanted and wanted.strict and is_unsatisfiable(answer_schema, as_arguments=False):
         raise RequestError("the response format is strict, but no value can fit its schema")
     if tools and all(tool.strict and is_unsatisfiable(tool.schema, as_arguments=True) for tool in tools):

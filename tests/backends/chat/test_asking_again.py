@@ -107,7 +107,7 @@ def test_a_call_that_the_limit_cut_does_not_go_out(gateway, stream, cut):
         ([Finish("")], "ended its stream before the turn was over"),
         ([Pause(60)], "sent nothing for 0.3 s"),
         ([b": PROCESSING\n\n", Pause(0.05)] * 600, "sent nothing for 0.3 s"),
-        ([b"<html>Bad gateway</html>\n"], "no event"),
+        ([b"<html>Bad gateway</html>\n"], "not a server-sent event"),
         ([b"data: {\n\n"], "unreadable"),
         ([{"tool_calls": "many"}], "unreadable"),
         ([b'data: {"error": {"code": 502, "message": "no capacity"}}\n\n'], "no capacity"),

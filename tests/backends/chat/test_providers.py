@@ -33,6 +33,7 @@ def own_turns(provider):
 
 @pytest.mark.parametrize("api", STEPS)
 @pytest.mark.parametrize("kind", [DeepSeek, Moonshot, OpenRouter])
+@pytest.mark.slow
 def test_a_strict_provider_gets_its_own_messages_back_over_20_steps_of_a_forgetful_client(kind, api):
     provider, history = kind(), [user()]
     with gateway_over(provider) as gateway:

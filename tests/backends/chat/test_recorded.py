@@ -76,6 +76,7 @@ def is_json(text):
 
 
 @pytest.mark.parametrize("line", lines_of("chat"))
+@pytest.mark.slow
 def test_an_exchange_does_what_its_label_says(line):
     provider, request = ScriptedProvider(), line["request"]
     chunks = chunks_of(line["body"]) if line["status"] == 200 else []

@@ -113,6 +113,7 @@ def test_the_deltas_join_to_the_held_call_and_a_cut_one_is_no_json(entry):
 
 @pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", FORMATS)
+@pytest.mark.slow
 def test_so_do_those_of_the_cases_and_of_garbled_output(family, rounds):
     rng, format = random.Random(f"{family} {rounds}"), FORMATS[family]
     plans = cache(lambda tools: [plan_for(format, json.loads(tools), live) for live in (False, True)])
@@ -151,6 +152,7 @@ def test_so_do_those_of_the_cases_and_of_garbled_output(family, rounds):
 
 @pytest.mark.parametrize("entry", DESCRIBED)
 @pytest.mark.parametrize("key", ["text", "note"])
+@pytest.mark.slow
 def test_a_long_string_goes_out_as_it_is_written(entry, key):
     subject = Subject(*described(entry))
     # Only its end shows what a backslash means in one of LFM2's strings.

@@ -80,7 +80,7 @@ class Plan:
         self.prefilled = parser.message
         if request.answer_grammar and self.prefilled.content.strip():
             raise RequestError(
-                "a grammar applies to the whole answer, so a request with one cannot end in an assistant message"
+                "a grammar applies to the whole answer, so it cannot continue a last message from the assistant"
             )
         self.first_attempt = AttemptOptions(
             "reasoning" if parser.channel == "reasoning" else self._start_outside_reasoning()

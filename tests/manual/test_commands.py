@@ -1,8 +1,8 @@
 """Runs each block of commands in the manual through a shell, as it is printed.
 
-Little but addresses and models is replaced. Port 8080 is a real llama-server with the starter model, port 11434 is a real
-Ollama, and a script stands in for LM Studio and for the hosted provider. Small models stand in for the large ones. A
-program that only reaches the gateway stands in for each agent, since the real agents have tests of their own.
+Addresses and models are replaced. Port 8080 is a real llama-server with the starter model, port 11434 is a real Ollama,
+and a script stands in for LM Studio and for the hosted provider. Small models stand in for the large ones. A program
+that only reaches the gateway stands in for each agent, since the real agents have tests of their own.
 """
 
 import json

@@ -37,10 +37,10 @@ def test_a_cut_never_yields_a_call_that_the_model_did_not_finish(case):
 @pytest.mark.parametrize(
     "family", [pytest.param(name, marks=[pytest.mark.slow] * (n % 7 > 0)) for n, name in enumerate(FORMATS)]
 )
-@pytest.mark.slow
 def test_mutated_output_parses_the_same_in_any_pieces(family):
     rng = random.Random(family)
-    cases = [c for c in CASES if c["format"] == family.replace("generic", "hermes") and len(c["output"]) < 2000]
+    with_cases = {"generic": "hermes", "deepseek-v4.1": "deepseek-v4"}.get(family, family)
+    cases = [c for c in CASES if c["format"] == with_cases and len(c["output"]) < 2000]
     noise = [*FORMATS[family].markers, "`", " `", "\n```\n", '"', "\\", "{", "}", ",", " ", "\n", "<", "é", "\ud83d"]
     for _ in range(400):
         case = rng.choice(cases)

@@ -22,7 +22,7 @@ from toolspeak.cli import main
 
 AGENT = f"""#!{sys.executable}
 import json, os, signal, sys, urllib.request
-signal.signal(signal.SIGINT, lambda *_: print('"interrupted"', flush=True))
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b'"interrupted"\\n'))
 print(json.dumps({{"pid": os.getpid(), "arguments": sys.argv[1:], "variables": dict(os.environ)}}), flush=True)
 for line in sys.stdin:
     if line.strip().isdigit():

@@ -123,6 +123,7 @@ def stored_size(journal):
     ids=["chained", "resent", "long"],
 )
 @pytest.mark.slow
+@pytest.mark.full
 def test_space_is_in_proportion_to_the_length(tmp_path, steps, sends_everything):
     rng, sizes, history, previous = random.Random(1), [], [user()], None
     tools = [{**tool, "description": noise(rng, 10_000)} for tool in responses_tools(TOOLS)]

@@ -45,6 +45,7 @@ def test_the_demo_judges_what_the_model_did(kimi, capsys, script, verdict):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("build", list(BUILDS)[:2])
+@pytest.mark.full
 def test_the_starter_picks_its_own_call_and_the_inspector_stays_up(build):
     converted_by_toolspeak()
     with subprocess.Popen(

@@ -83,6 +83,7 @@ def test_the_writer_writes_what_the_template_does(subject):
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)
+@pytest.mark.full
 def test_written_calls_parse_back_unchanged_and_the_grammar_admits_them(subject, rounds):
     rng = random.Random(f"{subject.name} {rounds}")
     for _ in range(6 * rounds):

@@ -34,6 +34,7 @@ def gateway(name):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_thirty_calls_keep_their_prefix_for_a_client_that_trims_and_forgets(gateway, name):
     history, expected = [user()], ""
     for number in range(30):

@@ -92,6 +92,7 @@ def test_remote_references_are_never_fetched(tmp_path):
 
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 30))])
+@pytest.mark.full
 def test_random_schemas_in_both_directions(seed):
     rng, admitted, generated = random.Random(seed), 0, 0
     for _ in range(15):

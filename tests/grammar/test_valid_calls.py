@@ -89,6 +89,7 @@ def test_the_grammar_admits_the_tokens_that_kimi_really_writes(build, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.sweep
+@pytest.mark.full
 def test_no_turn_grammar_is_refused_or_silently_dropped(build, model):
     """Each build gets its own sixth of the combinations."""
     rng = random.Random(build)

@@ -85,6 +85,7 @@ def made_up(rng, call):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("call", [*UNMARKED_CALLS, *MARKED_CALLS], ids=lambda call: call[:30])
+@pytest.mark.full
 def test_it_is_read_and_admitted(call):
     rng = random.Random(call)
     for _ in range(2):

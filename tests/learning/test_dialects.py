@@ -47,6 +47,7 @@ def step(gateway, history, **fields):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_twenty_calls_keep_their_prefix(gateway, name):
     history, expected = [user()], ""
     for number in range(20):
@@ -118,6 +119,7 @@ def real(name, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_a_random_stand_in_makes_a_valid_call_for_every_keyword(real, name):
     gateway, model = real
     format, invalid = format_of(name), []
@@ -136,6 +138,7 @@ def test_a_random_stand_in_makes_a_valid_call_for_every_keyword(real, name):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_a_real_engine_reads_again_no_more_than_the_end_tokens(real, name, monkeypatch):
     """Random weights know no layout, so a grammar of one text makes them write each turn as the template does."""
     (gateway, model), history, known = real, [user()], 0

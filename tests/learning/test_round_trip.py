@@ -40,6 +40,7 @@ def refused_by_the_grammar(source):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rename", [False, True])
+@pytest.mark.full
 def test_each_turn_comes_back(rename):
     results = {name: verdicts(source) for name, source in sources(rename).items()}
     assert sum(calls != "-" for _, _, calls, _ in results.values()) == 63
@@ -48,6 +49,7 @@ def test_each_turn_comes_back(rename):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rename", [False, True])
+@pytest.mark.full
 def test_the_grammar_admits_each_turn(rename):
     chosen = list(sources(rename).items())[:: 3 if rename else 1]
     refused = {name: list(refused_by_the_grammar(source)) for name, source in chosen if name not in MISJUDGED}

@@ -23,6 +23,7 @@ def test_oddly_spaced_calls_keep_the_prefix(name, thinking):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_so_they_do_on_every_template_that_does_not_rewrite_its_history():
     broken = {name for name in templates_with_calls() if first_break(name, True, 4) or first_break(name, False, 4)}
     assert broken == REWRITE_ON_PURPOSE.keys()

@@ -168,6 +168,7 @@ async def one_stream(session, url, number, hang_up_after):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_five_hundred_streams_with_hang_ups_are_not_mixed_up_and_memory_stays_level(engine):
     def script_for(prompt):
         number = int(prompt.rpartition("[")[2].partition("]")[0])

@@ -138,6 +138,7 @@ def mutated(value, rng, donor):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("route", REQUESTS)
+@pytest.mark.full
 def test_requests(kimi, monkeypatch, route, seed):
     rng, accepted = random.Random(seed), 0
     monkeypatch.setattr(kimi.engine, "script_for", lambda _: "{}")
@@ -151,6 +152,7 @@ def test_requests(kimi, monkeypatch, route, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.full
 def test_schemas(seed):
     rng, compiled = random.Random(seed), 0
     schemas = [*(example.parameters for example in (*EXACT.values(), *LOOSENED.values())), *SLOPPY[:-1]]

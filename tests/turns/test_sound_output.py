@@ -37,6 +37,7 @@ def changes(family, text, rng):
 
 @pytest.mark.parametrize("rounds", [25, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", FORMATS)
+@pytest.mark.full
 def test_ordinary_text_that_quotes_markup_is_unchanged(family, rounds):
     rng = random.Random(f"{family} {rounds}")
     for _ in range(rounds):
@@ -62,6 +63,7 @@ def as_a_model_shows_it(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FORMATS)
+@pytest.mark.full
 def test_real_files_are_unchanged_as_an_answer(family):
     rng = random.Random(family)
     changed = [(path.name, way) for path in real_files() for way in changes(family, as_a_model_shows_it(path), rng)]

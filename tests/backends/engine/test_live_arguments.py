@@ -97,6 +97,7 @@ def compare(held_plan, live_plan, text, rng, stop="eos"):
 
 
 @pytest.mark.parametrize("entry", EVERY_FORMAT)
+@pytest.mark.full
 def test_the_deltas_join_to_the_held_call_and_a_cut_one_is_no_json(entry):
     subject, rng = Subject(*described(entry)), random.Random(entry)
     plans = [plan_for(subject.format, DECLARED, live) for live in (False, True)]
@@ -114,6 +115,7 @@ def test_the_deltas_join_to_the_held_call_and_a_cut_one_is_no_json(entry):
 @pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", FORMATS)
 @pytest.mark.slow
+@pytest.mark.full
 def test_so_do_those_of_the_cases_and_of_garbled_output(family, rounds):
     rng, format = random.Random(f"{family} {rounds}"), FORMATS[family]
     plans = cache(lambda tools: [plan_for(format, json.loads(tools), live) for live in (False, True)])

@@ -45,6 +45,7 @@ def test_a_model_that_mlx_lm_cannot_load_is_refused_with_its_reason(model, tmp_p
 
 
 @slow
+@pytest.mark.full
 def test_the_grammar_gets_valid_calls_from_random_weights_at_the_first_attempt(gateway, model):
     for seed, (name, example) in enumerate(sorted(EXACT.items())):
         fields = {"tool_choice": "required", "logit_bias": model.brief(), "seed": seed, "max_tokens": 4000}
@@ -102,6 +103,7 @@ def test_a_cancelled_generation_frees_the_engine_and_a_crashed_engine_is_restart
 
 
 @slow
+@pytest.mark.full
 def test_the_starter_makes_a_right_call_and_its_second_step_reads_only_the_new_tokens():
     try:
         find_checkpoint(STARTER, print)

@@ -23,6 +23,7 @@ def leaks(build, model, **fields):
 
 @pytest.mark.slow
 @pytest.mark.sweep
+@pytest.mark.full
 def test_no_marker_reaches_the_content_where_a_call_is_required(build, tmp_path):
     model = random_kimi(tmp_path / "random.gguf")
     assert leaks(build, model, tool_choice="required", logit_bias=model.brief()) == []

@@ -31,6 +31,7 @@ def server_build(build):
 
 
 @pytest.mark.parametrize("mixes", [0, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.full
 def test_no_sampling_value_that_is_accepted_aborts_the_engine(build, model, mixes):
     with real_engine(build, model.path) as url, gateway_for(url, engine_key=ENGINE_KEY) as gateway:
 

@@ -45,6 +45,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("api", STEPS)]
 
 
 @pytest.mark.parametrize(("gateway", "calls"), [("would call", ["tides"]), ("would talk", [])], indirect=["gateway"])
+@pytest.mark.full
 def test_an_announced_call_is_delivered_only_if_the_model_makes_it(gateway, api, stream, calls):
     steps, history = calls_of_a_run(gateway, api, stream, ["06:10"])
     assert steps == [calls] and "'Now the tides:'" in history and "high." not in history

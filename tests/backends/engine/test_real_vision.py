@@ -43,6 +43,7 @@ def started_by_toolspeak():
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.full
 def test_it_names_the_colours_and_a_second_question_hits_the_cache(started_by_toolspeak, api):
     gateway, (first, second) = started_by_toolspeak, COLOURS[api]
     image = part(api, picture(first, "WEBP" if api == "responses" else "PNG"))
@@ -56,6 +57,7 @@ def test_it_names_the_colours_and_a_second_question_hits_the_cache(started_by_to
 
 
 @pytest.mark.parametrize("build", list(BUILDS)[:2])
+@pytest.mark.full
 def test_tokens_are_counted_truly_and_text_stays_text(build):
     arguments = ["--mmproj", smolvlm().with_name("mmproj-F32.gguf")]
     with real_engine(build, smolvlm(), 2048, arguments) as url, gateway_for(url, engine_key=ENGINE_KEY) as gateway:

@@ -27,6 +27,7 @@ def test_a_busy_engine_is_healthy_and_its_silence_is_told(monkeypatch, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_a_stopped_engine_is_reported_as_frozen_and_its_turn_goes_on_when_it_does(build, tmp_path, caplog):
     model = stand_in(tmp_path / "m.gguf", template("Kimi-K2-Thinking"), scripts=[["Hello."]])
     with (

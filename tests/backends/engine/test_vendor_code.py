@@ -77,6 +77,7 @@ def test_so_they_do_with_images(tmp_path):
     assert judged(questions) == [[]] * 4
 
 
+@pytest.mark.full
 def test_tags_admit_and_refuse_the_same_calls_as_the_gbnf():
     trials = []
     for name, model in MODELS.items():

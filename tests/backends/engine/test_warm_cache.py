@@ -98,6 +98,7 @@ def test_a_real_engine_reads_only_the_follow_up(build, tmp_path, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_a_real_engine_with_several_slots_keeps_what_it_had_read_when_cancelled(build, tmp_path, caplog):
     caplog.set_level("INFO", "toolspeak")
     model = stand_in(

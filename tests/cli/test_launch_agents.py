@@ -112,7 +112,8 @@ def test_an_agent_is_driven_in_a_terminal_where_ctrl_c_is_its_own(engine, tmp_pa
     environment = isolated(tmp_path) | {"TERM": "xterm-256color"}
     seen_before = {"hasCompletedOnboarding": True, "projects": {"WORK": {"hasTrustDialogAccepted": True}}}
     with_settings(tmp_path, {".claude.json": json.dumps(seen_before), **SETTINGS["codex"]})
-    engine.script_for = lambda prompt: "Seventeen." if "Second question" in prompt else ["Hm", Pause(600)]
+    # A terminal's screen is redrawn only where it changes, so the answer has letters that stand nowhere else on it.
+    engine.script_for = lambda prompt: "ЖЩЮЯ" if "Second question" in prompt else ["Hm", Pause(600)]
     own = [f"-c{setting}" for setting in CODEX_OFFLINE if "daemon" not in setting] if agent == "codex" else []
     arguments = [*COMMAND[1:], "launch", agent, "--engine", engine.url, "--", *own]
     terminal = pexpect.spawn(
@@ -132,14 +133,15 @@ def test_an_agent_is_driven_in_a_terminal_where_ctrl_c_is_its_own(engine, tmp_pa
         terminal.expect(r"The inspector is at (http://\S+/) and the log")
         terminal.expect("local")
         ask("First question")
-        wait_until(lambda: settle() or any("First question" in prompt for prompt in engine.prompts))
+        # A request for a title has the question too, but no tools.
+        wait_until(lambda: settle() or any(re.search("(?s)tool_declare.*First question", p) for p in engine.prompts))
         terminal.sendintr()
         ask("Second question")
-        terminal.expect("Seventeen")
+        terminal.expect("ЖЩЮЯ".encode())
         ask("/exit")
         terminal.expect(pexpect.EOF)
         assert terminal.wait() == 0 and re.search(
-            r"The client hung up.*\s+Unless you stopped", terminal.before.decode()
+            r"The client hung up.*\s+If you did not stop", terminal.before.decode()
         )
     wait_until(lambda: not [each for each in psutil.process_iter(["cwd"]) if str(tmp_path) in (each.info["cwd"] or "")])
 
